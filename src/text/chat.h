@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "text/side_files.h"
+
+namespace chmc {
+
+struct Message {
+  std::string role;
+  std::string content;
+};
+
+/// A model's Jinja chat templates by name ("default" is the main one), found as transformers finds them.
+std::map<std::string, std::string> chat_templates(const SideFiles& files);
+
+/// The messages as the model's chat template lays them out, without a leading BOS.
+/// Nothing if the model has no template, or one of a family that is not known.
+std::optional<std::string> format_chat(const SideFiles& files, const std::vector<Message>& messages);
+
+/// The text of a conversation up to where the user's first words go. Nothing under the same conditions.
+std::optional<std::string> chat_opening(const SideFiles& files);
+
+}  // namespace chmc

@@ -1,0 +1,15 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+find_package(httplib REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(chmc-tests ${sources})
+target_include_directories(chmc-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(chmc-tests PRIVATE
+  chmc GTest::gmock GTest::gtest rapidcheck httplib::httplib ggml::ggml-base llama LibArchive::LibArchive
+  Parquet::parquet_shared)
+target_compile_options(chmc-tests PRIVATE -O0) # The time goes into the library; this halves the tests' build.
+if(CHMC_PRECOMPILE)
+  target_precompile_headers(chmc-tests PRIVATE precompiled.h)
+endif()
+add_test(NAME chmc-tests COMMAND chmc-tests)
