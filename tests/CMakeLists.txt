@@ -3,6 +3,7 @@ find_package(rapidcheck REQUIRED)
 find_package(httplib REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/programs/[^/]*$")
 add_executable(chmc-tests ${sources})
 target_include_directories(chmc-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(chmc-tests PRIVATE
@@ -13,3 +14,7 @@ if(CHMC_PRECOMPILE)
   target_precompile_headers(chmc-tests PRIVATE precompiled.h)
 endif()
 add_test(NAME chmc-tests COMMAND chmc-tests)
+
+# Run by the tests under peers/.
+add_executable(chmc-token-ids programs/token_ids.cpp)
+target_link_libraries(chmc-token-ids PRIVATE chmc)

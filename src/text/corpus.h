@@ -1,10 +1,14 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 
 #include "text/side_files.h"
 
 namespace chmc {
+
+/// The limit on a file, and on the text taken from it.
+constexpr size_t kMaxCorpusBytes = size_t{1} << 30;
 
 /// The UTF-8 text of a plain, JSON Lines, JSON or Parquet file, or of standard input if `path` is "-".
 /// Of records it takes `field`, or if that is empty "text" or else the chat in "messages", laid out by the

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace chmc {
+
+/// The offset of the first byte that is not part of a valid UTF-8 sequence.
+std::optional<size_t> find_invalid_utf8(std::string_view text);
+
+// These take text that is not empty. On invalid UTF-8 they stay in bounds, and their result has no meaning.
+std::string_view first_character(std::string_view text);
+std::string_view last_character(std::string_view text);
+char32_t code_point(std::string_view character);
+
+std::string to_utf8(char32_t code);
+
+}  // namespace chmc
