@@ -28,6 +28,14 @@ inline Encoded encode_dense(const Tensor& values) {
   return {.codec = kDenseCodec, .shape = values.sizes().vec(), .parts = {{"values", values.cpu().contiguous()}}};
 }
 
+/// Parts that any grid's matrix may have besides its own: it then stands for grid * rotation^T + left * right.
+constexpr const char* kLeftPart = "left";          // [rows, rank] fp16
+constexpr const char* kRightPart = "right";        // [rank, columns] fp16
+constexpr const char* kRotationPart = "rotation";  // [1] int64, the seed of seeded_rotation()
+
+/// The part of that name. Refuses one that is missing or has another shape; a size of -1 matches any.
+Tensor part_of(const Encoded& encoded, const std::string& name, at::IntArrayRef shape);
+
 /// The values, on the CPU: dense ones in their own type, all others in fp32. Refuses an unknown codec, and parts
 /// that do not fit the shape.
 Tensor decode(const Encoded& encoded);

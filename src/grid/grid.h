@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -52,6 +53,8 @@ class Grid {
   /// As users write it, and the codec of what it encodes.
   virtual std::string name() const = 0;
   virtual bool fits(int64_t /*rows*/, int64_t /*columns*/) const { return true; }
+  /// The magnitude beyond which weights would overflow the grid's scales.
+  virtual double largest_weight() const { return std::numeric_limits<double>::infinity(); }
   /// The exact stored size; nothing for a grid whose size depends on the weights.
   virtual std::optional<int64_t> bytes(int64_t rows, int64_t columns) const = 0;
   virtual Tiling tiling() const = 0;
@@ -64,7 +67,7 @@ using GridPtr = std::shared_ptr<const Grid>;
 
 /// How hard a grid with scales searches for them.
 struct ScaleSearch {
-  int candidates = 16;        // tried for each group; 1 takes the scale from the group's range
+  int candidates = 16;  // tried for each group: a multiple of 8 up to 128, or 1 for the scale of the group's range
   bool signed_scales = true;  // where the format allows either sign
 };
 

@@ -40,6 +40,7 @@ class GroupGrid : public Grid {
   GroupGrid(const GroupLayout& layout, const ScaleSearch& search) : layout_(layout), search_(search) {}
 
   bool fits(int64_t rows, int64_t columns) const override;
+  double largest_weight() const override;
   Tiling tiling() const override;
   std::unique_ptr<Rounder> start(const RoundingTask& task) const override;
 
