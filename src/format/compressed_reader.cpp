@@ -10,7 +10,6 @@
 namespace chmc {
 namespace {
 
-constexpr const char* kPackedFormat = "pack-quantized";
 constexpr int64_t kMaxGroup = int64_t{1} << 20;
 
 [[noreturn]] void refuse_quantized(const std::string& how) {
@@ -88,7 +87,7 @@ PackedLayer::PackedLayer(const FolderShards& shards, std::string module, const T
     refuse("{}: the packed tensors of {} ({} by {}) fit none of the schemes in config.json", shards.folder().string(),
            module_, rows_, columns_);
   }
-  shards.float_type(module_ + ".weight_scale");
+  shards.float_type(module_ + kScaleSuffix);
   if (shards.has(module_ + ".weight_g_idx")) shards.check_shape(module_ + ".weight_g_idx", {columns_});
 }
 
@@ -98,8 +97,8 @@ bool PackedLayer::fits(const FolderShards& shards, const PackedScheme& scheme) c
   const auto has_words = [&](const std::string& name, const std::vector<int64_t>& shape) {
     return shards.has(name) && shards.entry(name).type == "I32" && shards.entry(name).shape == shape;
   };
-  return has_words(module_ + ".weight_packed", {rows_, ceil_divide(columns_ * scheme.bits, 32)}) &&
-         shards.entry(module_ + ".weight_scale").shape == std::vector{rows_, groups} &&
+  return has_words(module_ + kPackedSuffix, {rows_, ceil_divide(columns_ * scheme.bits, 32)}) &&
+         shards.entry(module_ + kScaleSuffix).shape == std::vector{rows_, groups} &&
          (scheme.symmetric ||
           has_words(module_ + ".weight_zero_point", {ceil_divide(rows_ * scheme.bits, 32), groups}));
 }
@@ -117,10 +116,10 @@ Tensor PackedLayer::group_of_each_column(const FolderShards& shards, int64_t gro
 }
 
 Tensor PackedLayer::read(const FolderShards& shards) const {
-  const Tensor scales = shards.read(module_ + ".weight_scale").to(at::kFloat);
+  const Tensor scales = shards.read(module_ + kScaleSuffix).to(at::kFloat);
   const Tensor group = group_of_each_column(shards, scales.size(1));
   // Codes and zero points are both stored plus 2^(bits - 1).
-  Tensor values = unpack_bits(shards.read(module_ + ".weight_packed"), scheme_.bits, columns_).to(at::kFloat);
+  Tensor values = unpack_bits(shards.read(module_ + kPackedSuffix), scheme_.bits, columns_).to(at::kFloat);
   if (scheme_.symmetric) {
     values -= 1 << (scheme_.bits - 1);
   } else {

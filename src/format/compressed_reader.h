@@ -5,17 +5,11 @@
 #include <vector>
 
 #include "base/json.h"
+#include "format/folder_layout.h"
 #include "format/folder_shards.h"
 #include "model/architecture.h"
 
 namespace chmc {
-
-/// How the layers of one config group are rounded.
-struct PackedScheme {
-  int bits = 0;
-  int64_t group = 0;  // columns that share a scale; 0 for the whole row
-  bool symmetric = true;
-};
 
 /// The schemes in a model's config: none for a dense model. Refuses any other kind of quantization.
 std::vector<PackedScheme> read_packed_schemes(const Json& config);

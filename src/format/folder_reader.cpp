@@ -17,9 +17,6 @@
 namespace chmc {
 namespace {
 
-constexpr const char* kHeadModule = "lm_head";
-constexpr const char* kPackedSuffix = ".weight_packed";
-
 /// Finds the tensors of an architecture in a folder's files, under whichever prefix they were saved.
 class FolderWeights {
  public:
@@ -44,7 +41,7 @@ class FolderWeights {
     if (spec.shape.size() == 2 && shards_.has(stored + kPackedSuffix)) {
       packed_.emplace(spec.name, PackedLayer(shards_, stored, spec, schemes_));
       packed_modules_.insert(stored);
-      return shards_.float_type(stored + ".weight_scale");
+      return shards_.float_type(stored + kScaleSuffix);
     }
     const std::string name = stored + (spec.is_bias() ? ".bias" : ".weight");
     shards_.check_shape(name, spec.transposed ? std::vector{spec.columns(), spec.rows()} : spec.shape);

@@ -52,6 +52,8 @@ class Format {
   /// Writes the output as `path` (with shards, beside it) in an empty staging folder, one tensor in memory at a
   /// time. Returns the size of the weights' file or files.
   virtual int64_t write(const StoredModel& model, const std::filesystem::path& path) const = 0;
+  /// Brings what the output at `path` says about itself up to date with the record, once the loss is measured.
+  virtual void annotate(const StoredModel& /*model*/, const std::filesystem::path& /*path*/) const {}
 };
 
 std::unique_ptr<Format> folder_format(const FormatOptions& options);

@@ -1,0 +1,51 @@
+#include "format/folder_card.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "hub/hub.h"
+
+namespace chmc {
+namespace {
+
+/// A Markdown code span, within which nothing is markup.
+std::string as_code(const Json& value) {
+  std::string text =
+      value.is_string() ? value.get<std::string>() : value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::ranges::replace(text, '`', '\'');
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' '; }, ' ');
+  return "`" + text + "`";
+}
+
+std::string front_matter(const Json& source) {
+  std::string lines =
+      "---\nlibrary_name: transformers\npipeline_tag: text-generation\ntags: [compressed-tensors, chmc]\n";
+  if (source.is_string() && is_hub_id(source.get<std::string>())) {
+    const auto id = source.get<std::string>();
+    lines += fmt::format("base_model: {}\nbase_model_relation: quantized\n", Json(id.substr(0, id.find('@'))).dump());
+  }
+  return lines + "---\n";
+}
+
+}  // namespace
+
+std::string model_card(const Json& record, int64_t weight_bytes) {
+  const Json source = record.value("source", Json("a model"));
+  std::string card = front_matter(source);
+  card += fmt::format("\n# {}, quantized\n\n", as_code(source));
+  card +=
+      "Made with chmc, in the compressed-tensors format of transformers and vLLM. The source's licence applies.\n\n";
+  if (record.contains("recipe")) card += fmt::format("- Recipe: {}\n", as_code(record["recipe"]));
+  if (record.contains("calibration")) card += fmt::format("- Calibration: {}\n", as_code(record["calibration"]));
+  card += fmt::format("- Weights: {} bytes\n", weight_bytes);
+  if (const Json bits = record.value("bpw", Json()); bits.is_number()) {
+    card += fmt::format("- Bits per weight of the blocks' linear layers: {:.3f}\n", bits.get<double>());
+  }
+  if (const Json loss = record.value("kl", Json()); loss.is_number()) {
+    card += fmt::format("- KL divergence from the source: {:.4g} nats per token\n", loss.get<double>());
+  }
+  return card;
+}
+
+}  // namespace chmc

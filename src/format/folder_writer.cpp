@@ -1,0 +1,254 @@
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/check.h"
+#include "base/files.h"
+#include "base/progress.h"
+#include "format/compressed_writer.h"
+#include "format/folder_card.h"
+#include "format/folder_layout.h"
+#include "format/format.h"
+#include "format/safetensors.h"
+#include "grid/grid.h"
+#include "hub/hub.h"
+
+namespace chmc {
+namespace {
+
+constexpr int64_t kDefaultShardBytes = 5'000'000'000;
+constexpr int64_t kShapeBytes = 2 * sizeof(int64_t);
+
+StringMap shard_metadata() { return {{"format", "pt"}}; }
+
+/// What a shard takes besides its tensors and their entries.
+int64_t frame_bytes() { return 16 + SafetensorsWriter::metadata_room(shard_metadata()); }
+
+int64_t header_room(const TensorSpec& spec, bool packed) {
+  if (!packed) return SafetensorsWriter::entry_room(spec.name);
+  int64_t room = 0;
+  for (const char* suffix : {kPackedSuffix, kScaleSuffix, kShapeSuffix}) {
+    room += SafetensorsWriter::entry_room(spec.module() + suffix);
+  }
+  return room;
+}
+
+int64_t float_bytes(const TensorSpec& spec, at::ScalarType type) {
+  return spec.count() * static_cast<int64_t>(c10::elementSize(type));
+}
+
+/// Writes the tensors, in as many shards as their sizes ask for.
+class WeightsWriter {
+ public:
+  WeightsWriter(const StoredModel& model, int64_t shard_bytes) : model_(model) {
+    const std::vector<TensorSpec> specs = model.source.architecture.tensors();
+    packed_ = std::ranges::any_of(specs, [&](const TensorSpec& spec) { return is_packed(spec); });
+    for (const TensorSpec& spec : specs) {
+      const int64_t room = header_room(spec, is_packed(spec));
+      const int64_t bytes = room + data_bytes(spec);
+      if (shards_.empty() || frame_bytes() + shards_.back().bytes + bytes > shard_bytes) shards_.emplace_back();
+      shards_.back().specs.push_back(spec);
+      shards_.back().header_room += room;
+      shards_.back().bytes += bytes;
+    }
+  }
+
+  bool packed() const { return packed_; }
+  /// The type that holds every float written so far.
+  at::ScalarType float_type() const { return float_type_.value_or(model_.source.float_type); }
+
+  /// Returns the size of the shards.
+  int64_t write(const fs::path& folder) {
+    int64_t file_bytes = 0;
+    for (size_t number = 0; number < shards_.size(); ++number) {
+      const std::string file = shards_.size() == 1
+                                   ? kWeightsFile
+                                   : fmt::format("model-{:05}-of-{:05}.safetensors", number + 1, shards_.size());
+      file_bytes += write_shard(shards_[number], folder / file);
+    }
+    if (shards_.size() > 1) {
+      write_file(folder / kIndexFile,
+                 pretty_json({{"metadata", {{"total_size", tensor_bytes_}}}, {"weight_map", places_}}));
+    }
+    return file_bytes;
+  }
+
+ private:
+  struct Shard {
+    std::vector<TensorSpec> specs;
+    int64_t header_room = 0;
+    int64_t bytes = 0;
+  };
+
+  bool is_packed(const TensorSpec& spec) const { return model_.codec(spec) != kDenseCodec; }
+
+  int64_t data_bytes(const TensorSpec& spec) const {
+    const Model& source = model_.source;
+    if (!is_packed(spec)) {
+      // An export keeps each tensor's own type, which is fp32 for decoded ones and often for vectors.
+      const bool may_be_wide = !packed_ && (source.quantized || spec.shape.size() == 1);
+      return float_bytes(spec, may_be_wide ? at::kFloat : source.float_type);
+    }
+    const std::string codec = model_.codec(spec);
+    if (!scheme_of_grid(codec)) refuse("a folder cannot hold {} as {}; write a .chmc file", spec.name, codec);
+    return kShapeBytes + find_grid(codec, source.float_type)->bytes(spec.rows(), spec.columns()).value_or(0);
+  }
+
+  int64_t write_shard(const Shard& shard, const fs::path& path) {
+    SafetensorsWriter writer(path, shard.header_room + SafetensorsWriter::metadata_room(shard_metadata()));
+    for (const TensorSpec& spec : shard.specs) {
+      check_for_stop();
+      for (const auto& [name, tensor] : stored_tensors(spec)) {
+        writer.add(name, tensor);
+        places_[name] = path.filename().string();
+        tensor_bytes_ += static_cast<int64_t>(tensor.nbytes());
+      }
+    }
+    return writer.finish(shard_metadata());
+  }
+
+  TensorMap stored_tensors(const TensorSpec& spec) {
+    const Encoded encoded = model_.tensor(spec);
+    if (!is_packed(spec)) {
+      const Tensor values = packed_ ? decode(encoded).to(model_.source.float_type) : decode(encoded);
+      float_type_ = c10::promoteTypes(float_type_.value_or(values.scalar_type()), values.scalar_type());
+      return {{spec.name, spec.transposed ? values.t() : values}};
+    }
+    if (encoded.parts.size() != 2) {
+      refuse("a folder has no place for the low-rank factors or rotation of {}; write a .chmc file", spec.name);
+    }
+    return {{spec.module() + kPackedSuffix, encoded.parts.at("packed")},
+            {spec.module() + kScaleSuffix, encoded.parts.at("scale")},
+            {spec.module() + kShapeSuffix, at::tensor(spec.shape, at::kLong)}};
+  }
+
+  const StoredModel& model_;
+  bool packed_ = false;
+  std::vector<Shard> shards_;
+  std::optional<at::ScalarType> float_type_;
+  StringMap places_;  // the file of each tensor
+  int64_t tensor_bytes_ = 0;
+};
+
+void write_config(const StoredModel& model, const WeightsWriter& weights, const fs::path& folder) {
+  Json config = with_float_type(model.source.config, weights.float_type());
+  config.erase("auto_map");       // It names Python files, which are not carried over.
+  config.erase("_name_or_path");  // Often a path on someone's machine.
+  if (weights.packed()) config["quantization_config"] = quantization_config(model);
+  write_file(folder / kConfigFile, pretty_json(config));
+}
+
+void write_side_files(const SideFiles& files, const fs::path& folder) {
+  for (const auto& [name, content] : files) {
+    if (!is_side_file(name)) continue;  // The names may come from someone else's .chmc file.
+    fs::create_directories((folder / name).parent_path());
+    write_file(folder / name, content);
+  }
+}
+
+class FolderFormat final : public Format {
+ public:
+  explicit FolderFormat(const FormatOptions& options)
+      : gpus_(options.tensor_parallel),
+        shard_bytes_(options.split_bytes > 0 ? options.split_bytes : kDefaultShardBytes) {}
+
+  void check(const Model& model) const override {
+    const Architecture& architecture = model.architecture;
+    if (architecture.sublayers.front().outputs.front().weight.transposed) {
+      refuse("compressed-tensors cannot pack the Conv1D layers of {}; write a .gguf or .chmc file",
+             architecture.family);
+    }
+    const int64_t shared = architecture.key_value_heads;
+    if (gpus_ < 1 || architecture.heads % gpus_ != 0 || (shared % gpus_ != 0 && gpus_ % shared != 0)) {
+      refuse("--tensor-parallel {} cannot split {} attention heads with {} key-value heads", gpus_, architecture.heads,
+             shared);
+    }
+    for (const SublayerSpec& sublayer : architecture.sublayers) {
+      const TensorSpec& output = sublayer.outputs.front().weight;
+      if (output.columns() % gpus_ != 0) {
+        refuse("--tensor-parallel {} cannot split the {} inputs of {}", gpus_, output.columns(), output.module());
+      }
+    }
+  }
+
+  // What vLLM's Marlin kernels take.
+  std::vector<std::string> menu(const Architecture& architecture, const TensorSpec& matrix) const override {
+    std::vector<std::string> grids;
+    if (!matrix.is_block_matrix() && matrix.role != Role::kHead) return grids;
+    for (const int bits : {4, 8}) {
+      grids.push_back(fmt::format("int{}-row", bits));
+      for (const int64_t group : {128, 64, 32}) {
+        if (survives_split(architecture, matrix, group)) grids.push_back(fmt::format("int{}-g{}", bits, group));
+      }
+    }
+    return grids;
+  }
+
+  bool holds(const std::string& grid) const override { return scheme_of_grid(grid).has_value(); }
+
+  // vLLM fuses q, k and v, and gate and up. transformers unpacks the experts of all blocks with one scheme.
+  std::string tie(const TensorSpec& matrix) const override {
+    const Role role = matrix.role;
+    if (matrix.expert >= 0) return "experts";
+    if (role == Role::kQuery || role == Role::kKey || role == Role::kValue) return fmt::format("{}.qkv", matrix.block);
+    if (role == Role::kGate || role == Role::kUp) return fmt::format("{}.gate_up", matrix.block);
+    return matrix.name;
+  }
+
+  int64_t dense_bytes(const Model& model, const TensorSpec& tensor) const override {
+    return float_bytes(tensor, model.float_type);
+  }
+
+  int64_t overhead_bytes(const Model& model) const override {
+    const std::vector<TensorSpec> specs = model.architecture.tensors();
+    int64_t overhead = 0;
+    int64_t widest = 0;
+    for (const TensorSpec& spec : specs) {
+      const bool packable = spec.is_block_matrix() || spec.role == Role::kHead;
+      overhead += header_room(spec, packable) + (packable ? kShapeBytes : 0);
+      widest += float_bytes(spec, at::kDouble) + frame_bytes();
+    }
+    // Any two neighbouring shards together pass the limit.
+    return overhead + (frame_bytes() * std::min(std::ssize(specs), 1 + (2 * (widest + overhead) / shard_bytes_)));
+  }
+
+  int64_t write(const StoredModel& model, const fs::path& path) const override {
+    WeightsWriter weights(model, shard_bytes_);
+    fs::create_directories(path);
+    const int64_t bytes = weights.write(path);
+    write_config(model, weights, path);
+    write_side_files(model.source.side_files, path);
+    annotate(model, path);
+    return bytes;
+  }
+
+  void annotate(const StoredModel& model, const fs::path& path) const override {
+    if (!model.record.is_object()) return;
+    int64_t bytes = 0;
+    for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+      if (entry.path().extension() == ".safetensors") bytes += static_cast<int64_t>(entry.file_size());
+    }
+    write_file(path / "README.md", model_card(model.record, bytes));
+  }
+
+ private:
+  /// Tensor parallelism splits the inputs of a sublayer's last layer. An expert's three layers share one grid.
+  bool survives_split(const Architecture& architecture, const TensorSpec& matrix, int64_t group) const {
+    const bool is_output = matrix.role == Role::kAttentionOutput || matrix.role == Role::kDown;
+    if (matrix.expert < 0) return matrix.columns() % (is_output ? group * gpus_ : group) == 0;
+    const int64_t width = is_output ? matrix.columns() : matrix.rows();
+    return architecture.hidden % group == 0 && width % (group * gpus_) == 0;
+  }
+
+  int64_t gpus_;
+  int64_t shard_bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Format> folder_format(const FormatOptions& options) { return std::make_unique<FolderFormat>(options); }
+
+}  // namespace chmc
