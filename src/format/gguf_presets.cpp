@@ -7,6 +7,7 @@
 
 #include "base/suggest.h"
 #include "format/format.h"
+#include "format/gguf_writer.h"
 #include "grid/ggml_blocks.h"
 
 namespace chmc {
@@ -129,7 +130,7 @@ int64_t gguf_preset_bytes(const Model& model, const std::string& preset) {
   const std::unique_ptr<Format> format = gguf_format({});
   int64_t total = format->overhead_bytes(model);
   for (const TensorSpec& tensor : model.architecture.tensors()) {
-    if (!tensor.is_block_matrix() && tensor.role != Role::kEmbedding && tensor.role != Role::kHead) {
+    if (!is_gguf_matrix(tensor)) {
       total += format->dense_bytes(model, tensor);
       continue;
     }
