@@ -20,7 +20,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view kBlank = " \t\r\n";
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 /// How files that are given by mistake start, and what to say about them.
@@ -64,9 +63,6 @@ std::string read_path(const std::string& path) {
 }
 
 void refuse_unless_text(std::string_view bytes, std::string_view origin) {
-  for (const auto& [start, complaint] : kOtherFormats) {
-    if (bytes.starts_with(start)) refuse("{} {}", origin, complaint);
-  }
   const auto line_of = [&](size_t offset) { return std::ranges::count(bytes.substr(0, offset), '\n') + 1; };
   if (const size_t zero = bytes.find('\0'); zero != std::string_view::npos) {
     refuse("{} is binary or UTF-16, not UTF-8 text: line {} has a zero byte", origin, line_of(zero));
@@ -103,6 +99,9 @@ void use_unix_line_ends(std::string& text) {
 }
 
 std::string extract_text(std::string bytes, const std::string& extension, const RecordOptions& options) {
+  for (const auto& [start, complaint] : kOtherFormats) {
+    if (bytes.starts_with(start)) refuse("{} {}", options.origin, complaint);
+  }
   if (extension == ".parquet" || (bytes.starts_with("PAR1") && bytes.ends_with("PAR1"))) {
     return join_parquet_records(bytes, options);
   }

@@ -19,7 +19,6 @@
 namespace chmc {
 namespace {
 
-constexpr std::string_view kBlank = " \t\r\n";
 constexpr size_t kMaxFieldsShown = 20;
 
 /// A message's content is a string, null beside a tool call, or a list of parts of which some are text.

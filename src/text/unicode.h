@@ -7,6 +7,9 @@
 
 namespace chmc {
 
+/// What a blank line may hold, with its end.
+constexpr std::string_view kBlank = " \t\r\n";
+
 /// The offset of the first byte that is not part of a valid UTF-8 sequence.
 std::optional<size_t> find_invalid_utf8(std::string_view text);
 
