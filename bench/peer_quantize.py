@@ -18,12 +18,20 @@ def calibration_windows(tokenizer: Any, text: Path, samples: int, length: int) -
     return [ids[index * stride : index * stride + length] for index in range(samples)]
 
 
-def run_llm_compressor(model: Any, tokenizer: Any, windows: list[list[int]], output: Path, observer: str | None) -> None:
+def run_llm_compressor(
+    model: Any, tokenizer: Any, windows: list[list[int]], output: Path, observer: str | None
+) -> None:
     from datasets import Dataset
     from llmcompressor import oneshot
     from llmcompressor.modifiers.quantization import GPTQModifier
 
-    weights: dict[str, Any] = {"num_bits": BITS, "type": "int", "symmetric": True, "strategy": "group", "group_size": GROUP}
+    weights: dict[str, Any] = {
+        "num_bits": BITS,
+        "type": "int",
+        "symmetric": True,
+        "strategy": "group",
+        "group_size": GROUP,
+    }
     if observer:
         weights["observer"] = observer
     recipe = GPTQModifier(config_groups={"all": {"targets": ["Linear"], "weights": weights}}, ignore=["lm_head"])

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# usage: bench/run.sh [quality|gguf|chmc|speed|memory]... [OPTION...]      (--help lists the options)
+# Installs the peers, builds the tools, and runs both side by side. CHMC_BIN names a folder of tools to use instead.
+source "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../scripts/environment.sh"
+
+set_up_toolchain
+set_up_runtimes
+python_packages bench llmcompressor==0.15.0 auto-round==0.16.1 matplotlib
+[[ ${CHMC_BIN:-} ]] || build_targets chmc-quantize chmc-eval-ppl chmc-bpw chmc-export
+
+PATH=$(realpath "${CHMC_BIN:-$build/bin}"):$toolchain/bin:$PATH exec "$peers/bin/python" "$root/bench/main.py" "$@"
