@@ -4,6 +4,7 @@ project(chmc VERSION 0.1.0 LANGUAGES C CXX)
 option(CHMC_TESTS "Build the tests" ON)
 option(CHMC_WERROR "Treat compiler warnings as errors" OFF)
 option(CHMC_PRECOMPILE "Precompile the third-party headers" ON)
+option(CHMC_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -41,9 +42,14 @@ target_compile_options(chmc_settings INTERFACE
   $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CHMC_WERROR}>>:-Werror>)
 target_link_options(chmc_settings INTERFACE -fopenmp)
 target_link_libraries(chmc_settings INTERFACE torch Eigen3::Eigen nlohmann_json::nlohmann_json fmt::fmt spdlog::spdlog)
+if(CHMC_SANITIZE)
+  target_compile_options(chmc_settings INTERFACE
+    $<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1>)
+endif()
 
 add_subdirectory(src)
 add_subdirectory(tools)
+include(cmake/install.cmake)
 if(CHMC_TESTS)
   enable_testing()
   add_subdirectory(tests)
