@@ -18,3 +18,5 @@ add_test(NAME chmc-tests COMMAND chmc-tests)
 # Run by the tests under peers/.
 add_executable(chmc-token-ids programs/token_ids.cpp)
 target_link_libraries(chmc-token-ids PRIVATE chmc)
+add_executable(chmc-logits programs/logits.cpp)
+target_link_libraries(chmc-logits PRIVATE chmc)
