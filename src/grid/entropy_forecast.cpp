@@ -42,8 +42,8 @@ double code_bits(const Census& census, double log_loss, double tail_bits) {
   constexpr double kMaxBits = 20;  // Steps are never finer than that.
   double bits = 0;
   for (const auto& [eighths, count] : census) {
-    const double variance = std::exp2((static_cast<double>(eighths) / 8) - log_loss) + entropy::kSweepFeedback;
-    const double each = std::min(entropy::expected_bits(variance), kMaxBits);
+    const double variance = std::exp2((static_cast<double>(eighths) / 8) - log_loss);
+    const double each = std::min(entropy::expected_bits(variance, entropy::kSweepFeedback), kMaxBits);
     bits += count * (each - std::min(tail_bits, each / 4));
   }
   return bits;
@@ -61,7 +61,7 @@ double EntropyForecast::bytes_at(double loss_per_weight) const {
 EntropyForecast forecast_entropy(const RoundingTask& task, bool low_rank) {
   constexpr double kFirstBits = 12;        // of the middle entry, at the first loss
   constexpr double kLastLogVariance = -3;  // of the widest entry, at the last loss
-  constexpr double kBlockBits = 240;       // the rANS states and the counts
+  constexpr double kBlockBits = 830;       // the rANS states and the counts
   constexpr double kFixedBits = 500;       // the shape and the levels' tables
   const Tensor matrix = task.weights.cpu().contiguous();
   const entropy::WidthFit fit = entropy::fit_widths(matrix);

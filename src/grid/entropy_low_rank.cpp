@@ -107,7 +107,7 @@ Analysis analyse(const Tensor& matrix, const Profile& noise, int64_t rank) {
 
 struct CodedFactor {
   Plane plane;
-  Tensor values;  // [lines, rank], as given
+  Tensor values;  // [lines, rank], as the decoder multiplies them
 };
 
 /// Codes a factor of the matrix divided by `scales`, to be multiplied by the widths of `lines` instead. `weights` are
@@ -116,27 +116,26 @@ CodedFactor code_factor(const Tensor& factor, const Tensor& weights, const std::
                         const Lines& lines) {
   const Profile noise{.rows = sum_of(scales, {lines.widths.begin(), lines.widths.end()}, -1),
                       .columns = exponents_of(weights.rsqrt())};
-  const Tensor ratios = sizes_of(noise.rows).unsqueeze(1);
-  const Tensor stored = (factor * ratios).contiguous();
+  const Tensor stored = (factor * sizes_of(noise.rows).unsqueeze(1)).contiguous();
   PlaneRounder rounder(choose_scales(fit_widths(stored).widths, noise, 0), stored);
   const Tensor values = rounder.round({.target = stored.t().contiguous(),
                                        .feedback = at::eye(factor.size(1)),
                                        .columns = at::arange(factor.size(1)),
                                        .rows = at::arange(factor.size(0))});
-  return {.plane = rounder.plane(), .values = values.t() / ratios};
+  return {.plane = rounder.plane(), .values = values.t() * lines.width_sizes()};
 }
 
 }  // namespace
 
 double factor_bits(const RankChoice& choice, double noise) {
-  constexpr double kFixedBits = 1000;
-  constexpr double kComponentBits = 12;
+  constexpr double kFixedBits = 600;
+  constexpr double kComponentBits = 60;
   double bits = choice.energies.empty() ? 0 : kFixedBits;
   for (const double energy : choice.energies) {
     bits += kComponentBits;
     for (const size_t lines : {choice.widths.rows.size(), choice.widths.columns.size()}) {
       const auto count = static_cast<double>(lines);
-      bits += count * expected_bits(energy / count / std::max(noise, 1.0));
+      bits += count * expected_bits(energy / count / std::max(noise, 1.0), 0);
     }
   }
   return bits;
@@ -182,12 +181,13 @@ LowRank code_low_rank(const Tensor& matrix, const Profile& noise, int64_t rank) 
   const CodedFactor right =
       code_factor(analysis.svd.right.t(), analysis.svd.values.square() + kRidge, even.columns, layout.columns);
   // The left factor is fitted to the right one as it is stored.
-  const Tensor gram = right.values.t().mm(right.values) + (kRidge * at::eye(rank));
-  const Tensor fitted = at::linalg_solve(gram, divided(matrix, even).mm(right.values).t()).t();
+  const Tensor basis = right.values / sizes_of(even.columns).unsqueeze(1);
+  const Tensor gram = basis.t().mm(basis) + (kRidge * at::eye(rank));
+  const Tensor fitted = at::linalg_solve(gram, divided(matrix, even).mm(basis).t()).t();
   const CodedFactor left = code_factor(fitted, gram.diagonal(), even.rows, layout.rows);
   result.factors = {.left = left.plane, .right = right.plane};
-  result.left = left.values * sizes_of(even.rows).unsqueeze(1);
-  result.right = right.values * sizes_of(even.columns).unsqueeze(1);
+  result.left = left.values;
+  result.right = right.values;
   return result;
 }
 

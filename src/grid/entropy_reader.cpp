@@ -1,5 +1,7 @@
 #include <ATen/Parallel.h>
 
+#include <atomic>
+#include <bit>
 #include <cstring>
 #include <span>
 #include <utility>
@@ -13,8 +15,13 @@
 namespace chmc::entropy {
 namespace {
 
-constexpr int64_t kStateWords = int64_t{2} * kLanes;
 constexpr int64_t kMaxEscape = int64_t{1} << 24;
+
+constexpr auto kLaneBits = [] {
+  std::array<uint32_t, kLanes> bits{};
+  for (size_t lane = 0; lane < bits.size(); ++lane) bits[lane] = 1U << lane;
+  return bits;
+}();
 
 using Bytes = std::span<const uint8_t>;
 
@@ -26,6 +33,7 @@ Bytes take(Bytes& rest, size_t count) {
 struct StoredBlock {
   Block extent;
   Bytes words;
+  Bytes raw_words;
   std::vector<int32_t> escapes;
 };
 
@@ -79,43 +87,51 @@ StoredPlane read_plane(SideReader& side, Bytes& words, int64_t rows, int64_t col
   read_levels(side, plane);
   for (const Block& block : blocks_of(plane.layout)) {
     const int64_t count = block.height * block.width;
-    const Bytes own = take(words, sizeof(uint32_t) * side.number(kStateWords, kStateWords + count));
     plane.blocks.push_back(
-        {.extent = block, .words = own, .escapes = side.list(side.number(0, count), -kMaxEscape, kMaxEscape)});
+        {.extent = block,
+         .words = take(words, sizeof(uint16_t) * side.number(2 * block.lanes(), (2 * block.lanes()) + count)),
+         .raw_words = take(words, sizeof(uint16_t) * side.number(0, count)),
+         .escapes = side.list(side.number(0, count), -kMaxEscape, kMaxEscape)});
   }
   return plane;
 }
 
-/// Decodes a block row by row, in three passes of which the first and the last are vector loops.
+/// A copy with zeros after it. A row takes at most a word a column, so the end needs checking only once a row.
+std::vector<uint16_t> padded(Bytes bytes) {
+  std::vector<uint16_t> words((bytes.size() / sizeof(uint16_t)) + kBlockSide + 2);
+  std::ranges::copy(bytes, reinterpret_cast<uint8_t*>(words.data()));
+  return words;
+}
+
+/// Decodes a block row by row, in short passes of which most are vector loops.
 class BlockDecoder {
  public:
   BlockDecoder(const StoredPlane& plane, const StoredBlock& block)
       : plane_(plane),
         block_(block),
         width_(block.extent.width),
-        // A row takes at most a word a column, so with that much padding the end is checked once a row.
-        words_((block.words.size() / sizeof(uint32_t)) + width_),
-        next_word_(words_.data() + kStateWords),
-        column_levels_(plane.column_levels.data() + block.extent.left),
-        top_column_level_(*std::max_element(column_levels_, column_levels_ + width_)) {
-    std::memcpy(words_.data(), block.words.data(), block.words.size());
-    std::memcpy(states_.data(), block.words.data(), sizeof(states_));
+        column_levels_(&plane.column_levels[block.extent.left]),
+        words_(padded(block.words)),
+        raw_words_(padded(block.raw_words)),
+        words_used_(2 * block.extent.lanes()) {
+    std::memcpy(states_.data(), words_.data(), words_used_ * sizeof(uint16_t));
   }
 
   CHMC_INLINE void decode(float* matrix) {
-    const uint32_t* end = words_.data() + words_.size() - width_;
+    const int32_t top_level = *std::max_element(column_levels_, column_levels_ + width_);
     for (int64_t row = block_.extent.top; row < block_.extent.top + block_.extent.height; ++row) {
       find_contexts(plane_.row_levels[row]);
-      if (raw_bits(level_of(plane_.row_levels[row], top_column_level_)) > 0) {
-        read_halves<true>();
-      } else {
-        read_halves<false>();
+      int64_t column = 0;
+      for (; column + kLanes <= width_; column += kLanes) read_turn(column, kLanes);
+      if (column < width_) read_turn(column, width_ - column);
+      if (raw_bits(level_of(plane_.row_levels[row], top_level)) > 0) append_raw_bits();
+      if (words_used_ * sizeof(uint16_t) > block_.words.size() || raw_bits_used_ > 8 * block_.raw_words.size()) {
+        refuse_damaged_stream();
       }
-      if (next_word_ > end) refuse_damaged_stream();
       write_row(plane_.row_steps[row], matrix + (row * plane_.layout.columns.size()) + block_.extent.left);
     }
-    if (next_word_ != end || escapes_used_ != block_.escapes.size() ||
-        std::ranges::count(states_, kStateFloor) != kLanes) {
+    if (words_used_ * sizeof(uint16_t) != block_.words.size() || escapes_used_ != block_.escapes.size() ||
+        std::ranges::count(states_, kStateFloor) != block_.extent.lanes()) {
       refuse_damaged_stream();
     }
   }
@@ -130,51 +146,53 @@ class BlockDecoder {
     }
   }
 
-  int32_t escaped(const Table& chosen) {
+  /// Reads one symbol on each of the first `lanes` states, for the columns from `first` on.
+  CHMC_INLINE void read_turn(int64_t first, int64_t lanes) {
+    const Table* const* tables = plane_.tables.data();
+    uint32_t* halves = &halves_[first];
+#pragma GCC unroll 32
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      const Table& chosen = *tables[contexts_[first + lane]];
+      const uint32_t symbol = chosen.symbols[states_[lane] % kSlots];
+      halves[lane] = symbol;
+      ranges_[lane] = std::bit_cast<uint32_t>(chosen.ranges[symbol]);
+    }
+    // Keeps the compiler from assembling vectors lane by lane, which is slower than reading them back.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    uint32_t drained = 0;
+    uint32_t escaped = 0;
+#pragma omp simd reduction(| : drained, escaped)
+    for (int32_t lane = 0; lane < static_cast<int32_t>(lanes); ++lane) {
+      const uint32_t range = ranges_[lane];
+      const uint32_t state =
+          ((range >> 16) * (states_[lane] >> kSlotBits)) + (states_[lane] % kSlots) - (range & 0xFFFF);
+      states_[lane] = state;
+      drained |= state < kStateFloor ? kLaneBits[lane] : 0;
+      escaped |= halves[lane] == kEscapeSymbol ? kLaneBits[lane] : 0;
+      halves[lane] -= kZeroSymbol;
+    }
+    for (; drained != 0; drained &= drained - 1) {
+      uint32_t& state = states_[std::countr_zero(drained)];
+      state = (state << kWordBits) | words_[words_used_++];
+    }
+    for (; escaped != 0; escaped &= escaped - 1) read_escape(first + std::countr_zero(escaped));
+  }
+
+  void read_escape(int64_t column) {
     if (escapes_used_ == block_.escapes.size()) refuse_damaged_stream();
+    const Table& chosen = *plane_.tables[contexts_[column]];
     const int32_t beyond = block_.escapes[escapes_used_++];
-    return beyond + (beyond > 0 ? chosen.highest : chosen.lowest);
+    halves_[column] = beyond + (beyond > 0 ? chosen.highest : chosen.lowest);
   }
 
-  template <bool kWithRawBits>
-  CHMC_INLINE void read_half(int64_t column, uint64_t& state, const uint32_t*& word) {
-    const uint32_t context = contexts_[column];
-    const Table& chosen = *plane_.tables[context];
-    const uint64_t slot = state % kSlots;
-    const uint32_t symbol = chosen.symbols[slot];
-    const Table::Range& range = chosen.ranges[symbol];
-    state = (range.count * (state >> kSlotBits)) + slot - range.start;
-    uint32_t half = symbol - kZeroSymbol;  // Unsigned, so that a damaged stream only wraps.
-    if (symbol == kEscapeSymbol) [[unlikely]] {
-      half = escaped(chosen);
+  CHMC_INLINE void append_raw_bits() {
+    for (int64_t column = 0; column < width_; ++column) {
+      const int32_t bits = raw_bits(static_cast<int32_t>(contexts_[column] / 2));
+      uint32_t window = 0;
+      std::memcpy(&window, &raw_words_[raw_bits_used_ / kWordBits], sizeof(window));
+      halves_[column] = (halves_[column] << bits) | ((window >> (raw_bits_used_ % kWordBits)) & ((1U << bits) - 1));
+      raw_bits_used_ += bits;
     }
-    if constexpr (kWithRawBits) {
-      const int32_t bits = raw_bits(static_cast<int32_t>(context / 2));
-      half = (half << bits) | (static_cast<uint32_t>(state) & ((1U << bits) - 1));
-      state >>= bits;
-    }
-    halves_[column] = half;
-    // Arithmetic, since a branch here is as often mispredicted as taken.
-    const uint64_t refill = state < kStateFloor ? 1 : 0;
-    state = (state << (32 * refill)) | (*word & -refill);
-    word += refill;
-  }
-
-  template <bool kWithRawBits>
-  CHMC_INLINE void read_halves() {
-    auto [first, second, third, fourth] = states_;
-    const uint32_t* word = next_word_;
-    const int64_t width = width_;
-    int64_t column = 0;
-    for (; column + kLanes <= width; column += kLanes) {
-      read_half<kWithRawBits>(column, first, word);
-      read_half<kWithRawBits>(column + 1, second, word);
-      read_half<kWithRawBits>(column + 2, third, word);
-      read_half<kWithRawBits>(column + 3, fourth, word);
-    }
-    states_ = {first, second, third, fourth};
-    for (; column < width; ++column) read_half<kWithRawBits>(column, states_[column % kLanes], word);
-    next_word_ = word;
   }
 
   CHMC_INLINE void write_row(float row_step, float* values) {
@@ -195,13 +213,15 @@ class BlockDecoder {
   const StoredPlane& plane_;
   const StoredBlock& block_;
   int64_t width_;
-  std::vector<uint32_t> words_;
-  const uint32_t* next_word_;
-  size_t escapes_used_ = 0;
   const int32_t* column_levels_;
-  int32_t top_column_level_;
-  std::array<uint64_t, kLanes> states_{};
-  // By column. A half is a code without its parity: floor(code / 2).
+  std::vector<uint16_t> words_;
+  std::vector<uint16_t> raw_words_;
+  size_t words_used_;
+  size_t raw_bits_used_ = 0;
+  size_t escapes_used_ = 0;
+  std::array<uint32_t, kLanes> states_{};
+  std::array<uint32_t, kLanes> ranges_{};  // each a Table::Range
+  // By column. A half is a code without its parity; it is unsigned, so that in a damaged stream it only wraps.
   std::array<uint32_t, kBlockSide> trellis_{};
   std::array<uint32_t, kBlockSide> contexts_{};
   std::array<uint32_t, kBlockSide> halves_{};

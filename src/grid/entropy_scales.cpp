@@ -20,11 +20,14 @@ constexpr double kMaxRowExponent = kMaxExponent - 64;
 constexpr double kMaxColumnExponent = 30 * 8;
 
 /// The trellis's step for a root mean squared error of 1, at high rates.
-constexpr double kStepPerNoise = 1.97;
+constexpr double kStepPerNoise = 2;
 /// The trellis spends half a bit at least. Below this variance, rounding nearly everything to zero is better.
-constexpr double kLeastTrellisVariance = 1.55;
+constexpr double kLeastTrellisVariance = 1.6;
+/// Feedback counts about twice in choosing how to round: errors arrive from earlier columns, and cost bits in later
+/// ones.
+constexpr double kFeedbackWeight = 1.75;
 /// Of the few values that are not rounded to zero there.
-constexpr double kSparseGain = 0.875;
+constexpr double kSparseGain = 0.75;
 
 std::vector<double> clamped(std::vector<double> exponents, double shift, double limit) {
   for (double& exponent : exponents) exponent = std::clamp(exponent + shift, -limit, limit);
@@ -103,9 +106,11 @@ double tail_bits(const Sums& sums) {
 /// Exponents as they are stored.
 struct Coarse {
   std::vector<int32_t> values;
-  double offset = 0;  // adding this to all of them fits best
-  double bits = 0;    // to store them
-  double lost_bits = 0;
+  double offset = 0;     // adding this to all of them fits best
+  double bits = 0;       // to store them
+  double lost_bits = 0;  // in the codes, to their rounding
+
+  double total_bits() const { return bits + lost_bits; }
 };
 
 /// A width that is too small, or a step that is too large, does the greater harm.
@@ -140,7 +145,7 @@ Coarse coarsen(const std::vector<double>& exponents, int64_t line, Harm harm) {
   Coarse best{.bits = std::numeric_limits<double>::infinity()};
   for (const int32_t stride : {1, 2, 3, 4, 6, 8, 16, 48}) {
     Coarse coarse = round_exponents(exponents, stride, line, harm);
-    if (coarse.bits + coarse.lost_bits < best.bits + best.lost_bits) best = std::move(coarse);
+    if (coarse.total_bits() < best.total_bits()) best = std::move(coarse);
   }
   return best;
 }
@@ -155,7 +160,7 @@ void raise_idle(std::vector<double>& widths, const std::vector<double>& steps, c
 void choose_gains(Scales& scales, double width_offset, double step_offset, double feedback) {
   for (int32_t level = 0; level < kLevels; ++level) {
     const double width = kStepPerNoise * std::exp2((level - kUnitLevel + width_offset - step_offset) / 8);
-    const double variance = (width * width) + feedback;
+    const double variance = (width * width) + (kFeedbackWeight * feedback);
     const bool sparse = variance < kLeastTrellisVariance;
     const double gain = sparse ? kSparseGain : std::round(std::sqrt(1 - (1 / variance)) * 64) / 64;
     scales.variances[level] = static_cast<float>(variance);
@@ -217,10 +222,14 @@ Profile allowed_noise(const RoundingTask& task, double loss_per_weight) {
                   .columns = exponents_of(task.column_weights.rsqrt())});
 }
 
-double expected_bits(double variance) {
-  constexpr double kAboveBound = 0.05;
-  if (variance >= kLeastTrellisVariance) return std::max((std::log2(variance) / 2) + kAboveBound, 0.48);
-  return 0.06 * std::pow(variance / kLeastTrellisVariance, 6);
+double expected_bits(double variance, double feedback) {
+  constexpr double kAboveBound = 0.04;
+  constexpr double kLeastTrellisBits = 0.5;
+  const double judged = variance + (kFeedbackWeight * feedback);
+  if (judged < kLeastTrellisVariance) return 0.08 * std::pow(judged / kLeastTrellisVariance, 6);
+  // The step and the pull toward zero follow the variance as it is judged, and the codes' spread the real one.
+  const double gain = 1 - (1 / judged);
+  return std::max((std::log2(1 + (gain * (variance + feedback))) / 2) + kAboveBound, kLeastTrellisBits);
 }
 
 Scales choose_scales(const Profile& widths, const Profile& noise, double feedback) {
@@ -238,7 +247,7 @@ Scales choose_scales(const Profile& widths, const Profile& noise, double feedbac
   const Coarse column_widths = coarsen(raised.columns, rows, Harm::kWidth);
   Scales scales{.layout = {.rows = {.steps = row_steps.values, .widths = row_widths.values},
                            .columns = {.steps = column_steps.values, .widths = column_widths.values}},
-                .side_bits = row_steps.bits + column_steps.bits + row_widths.bits + column_widths.bits};
+                .side_bits = row_steps.bits + column_steps.bits + row_widths.total_bits() + column_widths.total_bits()};
   choose_gains(scales, row_widths.offset + column_widths.offset, row_steps.offset + column_steps.offset, feedback);
   return scales;
 }

@@ -42,8 +42,8 @@ Profile allowed_noise(const RoundingTask& task, double loss_per_weight);
 /// It is 0.3 to 0.6 in the layers of SmolLM2-135M.
 constexpr double kSweepFeedback = 0.4;
 
-/// The bits that a Gaussian value takes, given its variance in units of the allowed noise's.
-double expected_bits(double variance);
+/// The bits that a Gaussian value takes, given its variance and the feedback's in units of the allowed noise's.
+double expected_bits(double variance, double feedback);
 
 /// A layout, and what only the encoder needs to know of it.
 struct Scales {

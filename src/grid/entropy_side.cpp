@@ -41,12 +41,12 @@ int32_t within(int64_t value, int64_t least, int64_t most) {
 
 void refuse_damaged_stream() { refuse("the entropy-coded stream is damaged or cut short"); }
 
-uint32_t BitModel::split(uint32_t low, uint32_t high) const {
+inline uint32_t BitModel::split(uint32_t low, uint32_t high) const {
   const uint32_t zero_share = (((2U * counts_[0]) + 1) << 15) / (counts_[0] + counts_[1] + 1U);
   return low + static_cast<uint32_t>((uint64_t{high - low} * zero_share) >> 16);
 }
 
-void BitModel::count(bool bit) {
+inline void BitModel::count(bool bit) {
   ++counts_[bit];
   if (counts_[0] + counts_[1] < kMaxCounted) return;
   for (uint16_t& count : counts_) count /= 2;
@@ -96,7 +96,7 @@ void SideReader::shift_in() {
   rest_ = rest_.subspan(1);
 }
 
-bool SideReader::get_bit(BitModel& model) {
+inline bool SideReader::get_bit(BitModel& model) {
   const uint32_t split = model.split(low_, high_);
   const bool bit = window_ > split;
   low_ = bit ? split + 1 : low_;

@@ -20,8 +20,9 @@ constexpr int32_t kMaxExponent = 120 * 8;
 /// A plane is coded in square blocks that decode by themselves; each column's trellis starts afresh in each.
 constexpr int64_t kBlockSide = 1024;
 /// A block's columns take turns on this many rANS states, which stay at or above kStateFloor.
-constexpr int kLanes = 4;
-constexpr uint64_t kStateFloor = uint64_t{1} << 32;
+constexpr int64_t kLanes = 32;
+constexpr int kWordBits = 16;
+constexpr uint32_t kStateFloor = 1U << kWordBits;
 
 /// An entry's level says how wide its code's distribution is: one step at kUnitLevel, and twice that 8 levels up.
 constexpr int32_t kLevels = 192;
@@ -68,6 +69,8 @@ struct Block {
   int64_t left = 0;
   int64_t height = 0;
   int64_t width = 0;
+
+  int64_t lanes() const { return std::min(width, kLanes); }
 };
 
 std::vector<Block> blocks_of(const Layout& layout);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <limits>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -48,6 +49,11 @@ std::vector<Histogram> count_symbols(const Plane& plane) {
 }
 
 double coded_bits(const Histogram& histogram, TableChoice choice) {
+  static const auto kLog2 = [] {
+    std::array<float, kSlots + 1> logs{};
+    for (size_t count = 1; count < logs.size(); ++count) logs[count] = std::log2(static_cast<float>(count));
+    return logs;
+  }();
   double bits = 0;
   for (int parity = 0; parity < 2; ++parity) {
     const Table& chosen = table(choice, parity);
@@ -55,8 +61,8 @@ double coded_bits(const Histogram& histogram, TableChoice choice) {
       if (histogram[parity][symbol] == 0) continue;
       const int32_t coarse = symbol - kZeroSymbol;
       const int32_t beyond = std::max({coarse - chosen.highest, chosen.lowest - coarse, 0});
-      float each = kSlotBits - std::log2(static_cast<float>(chosen.ranges[beyond > 0 ? kEscapeSymbol : symbol].count));
-      if (beyond > 0) each += 2 + (2 * std::log2(static_cast<float>(beyond)));
+      float each = kSlotBits - kLog2[chosen.ranges[beyond > 0 ? kEscapeSymbol : symbol].count];
+      if (beyond > 0) each += 2 + (2 * kLog2[beyond]);
       bits += static_cast<double>(histogram[parity][symbol]) * each;
     }
   }
@@ -89,15 +95,16 @@ TableChoice choose_table(const Histogram& histogram, TableChoice expected) {
 }
 
 struct CodedBlock {
-  std::vector<uint32_t> words;
-  std::vector<int32_t> escapes;  // how far each lies beyond its table
+  std::vector<uint16_t> words;
+  std::vector<uint16_t> raw_words;  // the raw bits, lowest first
+  std::vector<int32_t> escapes;     // how far each lies beyond its table
 };
 
 class PlaneWriter {
  public:
   PlaneWriter(const Plane& plane, SideWriter& side) : plane_(plane), side_(side) {}
 
-  void write(std::vector<uint32_t>& words) {
+  void write(std::vector<uint16_t>& words) {
     for (const Lines* lines : {&plane_.layout.rows, &plane_.layout.columns}) {
       side_.list(lines->steps);
       side_.list(lines->widths);
@@ -110,9 +117,11 @@ class PlaneWriter {
     });
     for (const CodedBlock& block : coded) {
       side_.number(std::ssize(block.words));
+      side_.number(std::ssize(block.raw_words));
       side_.number(std::ssize(block.escapes));
       side_.list(block.escapes);
       words.insert(words.end(), block.words.begin(), block.words.end());
+      words.insert(words.end(), block.raw_words.begin(), block.raw_words.end());
     }
   }
 
@@ -140,16 +149,38 @@ class PlaneWriter {
     for (const auto* changes : {&gains, &widths, &shapes}) side_.list(*changes);
   }
 
-  static void put(const Table& chosen, Split split, int32_t bits, uint64_t& state, CodedBlock& block) {
-    const int32_t beyond = split.coarse - std::clamp(split.coarse, chosen.lowest, chosen.highest);
+  static void put(const Table& chosen, int32_t coarse, uint32_t& state, CodedBlock& block) {
+    const int32_t beyond = coarse - std::clamp(coarse, chosen.lowest, chosen.highest);
     if (beyond != 0) block.escapes.push_back(beyond);
-    const Table::Range range = chosen.ranges[beyond != 0 ? kEscapeSymbol : split.coarse + kZeroSymbol];
-    if (state >> (64 - kSlotBits - bits) >= range.count) {
-      block.words.push_back(static_cast<uint32_t>(state));
-      state >>= 32;
+    const Table::Range range = chosen.ranges[beyond != 0 ? kEscapeSymbol : coarse + kZeroSymbol];
+    if (state >> (32 - kSlotBits) >= range.count) {
+      block.words.push_back(static_cast<uint16_t>(state));
+      state >>= kWordBits;
     }
-    state = (state << bits) | split.raw;
     state = ((state / range.count) << kSlotBits) + (state % range.count) + range.start;
+  }
+
+  int32_t level_at(const Block& block, int64_t row, int64_t column) const {
+    return level_of(row_levels_[block.top + row], column_levels_[block.left + column]);
+  }
+
+  std::vector<uint16_t> pack_raw_bits(const Block& block, std::span<const int32_t> codes) const {
+    std::vector<uint16_t> words;
+    uint32_t waiting = 0;
+    int32_t count = 0;
+    for (int64_t row = 0; row < block.height; ++row) {
+      for (int64_t column = 0; column < block.width; ++column) {
+        const int32_t level = level_at(block, row, column);
+        waiting |= split_code(codes[(row * block.width) + column], level).raw << count;
+        count += raw_bits(level);
+        if (count < kWordBits) continue;
+        words.push_back(static_cast<uint16_t>(waiting));
+        waiting >>= kWordBits;
+        count -= kWordBits;
+      }
+    }
+    if (count > 0) words.push_back(static_cast<uint16_t>(waiting));
+    return words;
   }
 
   /// rANS is last in, first out, so the block is coded backward and its output reversed.
@@ -158,18 +189,18 @@ class PlaneWriter {
         plane_.codes.narrow(0, block.left, block.width).narrow(1, block.top, block.height).t().contiguous();
     const std::span<const int32_t> codes = elements<int32_t>(by_row);
     CodedBlock coded;
-    std::array<uint64_t, kLanes> states{};
-    states.fill(kStateFloor);
+    if (has_raw_bits_) coded.raw_words = pack_raw_bits(block, codes);
+    std::vector<uint32_t> states(block.lanes(), kStateFloor);
     for (int64_t row = block.height - 1; row >= 0; --row) {
       for (int64_t column = block.width - 1; column >= 0; --column) {
-        const int32_t level = level_of(row_levels_[block.top + row], column_levels_[block.left + column]);
+        const int32_t level = level_at(block, row, column);
         const Split split = split_code(codes[(row * block.width) + column], level);
-        put(*tables_[level][split.parity], split, raw_bits(level), states[column % kLanes], coded);
+        put(*tables_[level][split.parity], split.coarse, states[column % kLanes], coded);
       }
     }
-    for (int lane = kLanes - 1; lane >= 0; --lane) {
-      coded.words.push_back(static_cast<uint32_t>(states[lane] >> 32));
-      coded.words.push_back(static_cast<uint32_t>(states[lane]));
+    for (const uint32_t state : std::views::reverse(states)) {
+      coded.words.push_back(static_cast<uint16_t>(state >> kWordBits));
+      coded.words.push_back(static_cast<uint16_t>(state));
     }
     std::ranges::reverse(coded.words);
     std::ranges::reverse(coded.escapes);
@@ -180,6 +211,7 @@ class PlaneWriter {
   SideWriter& side_;
   std::vector<int32_t> row_levels_ = plane_.layout.rows.levels();
   std::vector<int32_t> column_levels_ = plane_.layout.columns.levels();
+  bool has_raw_bits_ = raw_bits(plane_.layout.highest_level()) > 0;
   std::array<std::array<const Table*, 2>, kLevels> tables_{};
 };
 
@@ -192,7 +224,7 @@ Tensor as_bytes(std::span<T> values) {
 
 Tensor write_stream(const Plane& plane, const std::optional<Factors>& factors) {
   SideWriter side;
-  std::vector<uint32_t> words;
+  std::vector<uint16_t> words;
   side.number(plane.layout.rows.size());
   side.number(plane.layout.columns.size());
   side.number(factors ? factors->left.layout.columns.size() : 0);
