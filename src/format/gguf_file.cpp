@@ -178,11 +178,11 @@ fs::path whole_path(const fs::path& shard) {
 /// `path` if there is such a file, or else one of its shards if there are any.
 fs::path existing_file(const fs::path& path) {
   std::error_code unreadable;
-  if (fs::exists(path, unreadable)) return path;
+  if (fs::exists(path, unreadable) || unreadable) return path;
   for (const auto& file : fs::directory_iterator(fs::absolute(path).parent_path(), unreadable)) {
     if (whole_path(file.path()).filename() == path.filename()) return path.parent_path() / file.path().filename();
   }
-  return path;
+  refuse("there is no file {}", path.string());
 }
 
 int64_t split_key(const GgufFile& file, const std::string& key) {

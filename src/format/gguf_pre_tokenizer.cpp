@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <iterator>
 #include <optional>
+
+#include "text/description.h"
 
 namespace chmc {
 namespace {
@@ -49,16 +50,17 @@ const std::vector<GgufPreTokenizer>& pre_tokenizers() {
 }
 
 /// The patterns that the steps cut at. Nothing if one of them does more than that.
-std::optional<std::vector<std::string>> patterns_of(const std::vector<Json>& steps) {
+std::optional<std::vector<std::string>> patterns_of(const std::vector<const Json*>& steps) {
   std::vector<std::string> patterns;
-  for (const Json& step : steps) {
+  for (const Json* component : steps) {
+    const Json& step = *component;
     const std::string type = step.at("type");
-    if (type == "ByteLevel" && &step == &steps.back() && !step.value("add_prefix_space", true)) {
-      if (step.value("use_regex", true)) patterns.emplace_back(kWords);
+    if (type == "ByteLevel" && component == steps.back() && !setting(step, "add_prefix_space", true)) {
+      if (setting(step, "use_regex", true)) patterns.emplace_back(kWords);
     } else if (type == "Digits") {
-      patterns.emplace_back(step.value("individual_digits", false) ? kDigit : R"(\p{N}+)");
+      patterns.emplace_back(setting(step, "individual_digits", false) ? kDigit : R"(\p{N}+)");
     } else if (type == "Split" && step.at("pattern").contains("Regex") &&
-               step.at("behavior") == (step.value("invert", false) ? "Removed" : "Isolated")) {
+               step.at("behavior") == (setting(step, "invert", false) ? "Removed" : "Isolated")) {
       // Removing what does not match is the same as isolating what does, since the known patterns match any text.
       patterns.push_back(step.at("pattern").at("Regex"));
     } else {
@@ -70,18 +72,6 @@ std::optional<std::vector<std::string>> patterns_of(const std::vector<Json>& ste
 
 }  // namespace
 
-std::vector<Json> tokenizer_steps(const Json& component) {
-  if (component.is_null()) return {};
-  if (component.at("type") != "Sequence") return std::vector<Json>(1, component);  // NOLINT: braces would build a Json
-  std::vector<Json> steps;
-  for (const char* key : {"normalizers", "pretokenizers", "processors"}) {
-    for (const Json& part : component.value(key, Json::array())) {
-      std::ranges::move(tokenizer_steps(part), std::back_inserter(steps));
-    }
-  }
-  return steps;
-}
-
 const GgufPreTokenizer* find_pre_tokenizer(const std::string& name) {
   for (const GgufPreTokenizer& pre : pre_tokenizers()) {
     if (std::ranges::find(pre.names, name) != pre.names.end()) return &pre;
@@ -91,11 +81,11 @@ const GgufPreTokenizer* find_pre_tokenizer(const std::string& name) {
 
 const GgufPreTokenizer* match_pre_tokenizer(const Json& tokenizer) {
   // llama.cpp normalises nothing. NFC leaves nearly all text as it is, so it is let through.
-  for (const Json& step : tokenizer_steps(tokenizer.value("normalizer", Json()))) {
-    if (step.at("type") != "NFC") return nullptr;
+  for (const Json* step : components(tokenizer, "normalizer", "normalizers")) {
+    if (step->at("type") != "NFC") return nullptr;
   }
-  const auto patterns = patterns_of(tokenizer_steps(tokenizer.value("pre_tokenizer", Json())));
-  const bool ignore_merges = tokenizer.at("model").value("ignore_merges", Json()) == true;
+  const auto patterns = patterns_of(components(tokenizer, "pre_tokenizer", "pretokenizers"));
+  const bool ignore_merges = setting(tokenizer.at("model"), "ignore_merges", false);
   const GgufPreTokenizer* match = nullptr;
   for (const GgufPreTokenizer& pre : pre_tokenizers()) {
     if (pre.patterns == patterns && (match == nullptr || pre.ignore_merges == ignore_merges)) match = &pre;

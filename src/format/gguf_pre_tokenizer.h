@@ -15,9 +15,6 @@ struct GgufPreTokenizer {
   bool adds_bos = false;  // unless the file says otherwise
 };
 
-/// The steps of a component of tokenizer.json, with sequences flattened.
-std::vector<Json> tokenizer_steps(const Json& component);
-
 /// Null for a name that is not known.
 const GgufPreTokenizer* find_pre_tokenizer(const std::string& name);
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/check.h"
+#include "format/folder_layout.h"
 #include "format/gguf_config.h"
 #include "format/gguf_file.h"
 #include "format/gguf_names.h"
@@ -85,6 +86,7 @@ Model describe_file(const GgufFile& file) {
   model.quantized =
       std::ranges::any_of(file.tensors, [](const auto& tensor) { return ggml_is_quantized(tensor.second.type); });
   model.config.update(gguf_special_ids(file.keys));
+  model.config = with_float_type(model.config, model.float_type);
   model.side_files = gguf_side_files(file.keys);
   model.files = file.paths;
   return model;

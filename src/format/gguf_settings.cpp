@@ -49,17 +49,20 @@ Json size_keys(const Architecture& model) {
   return keys;
 }
 
+/// llama.cpp stops the process unless a model with a window has both sliding blocks and others, and Gemma 2 always
+/// has a window there.
 Json window_keys(const Architecture& model, const GgufFamily& family) {
   const int64_t sliding = first_block(model, true);
-  if (sliding == model.blocks()) {
-    return {{"attention.sliding_window", model.max_positions}, {"rope.freq_base_swa", attention(model, 0).rope.base}};
+  const int64_t full = first_block(model, false);
+  if (sliding == model.blocks() || full == model.blocks()) {
+    if (family.name != "gemma2") return Json::object();
+    if (model.blocks() == 1) refuse("llama.cpp cannot run a gemma2 model of one block");
+    return {{"attention.sliding_window", model.max_positions}};
   }
   Json keys = {{"attention.sliding_window", attention(model, sliding).window},
                {"rope.freq_base_swa", attention(model, sliding).rope.base}};
-  const int64_t period = first_block(model, false) + 1;
-  if (period != std::min<int64_t>(family.window_period, model.blocks() + 1)) {
-    keys["attention.sliding_window_pattern"] = period;
-  }
+  const int64_t period = std::max<int64_t>(full + 1, 2);
+  if (period != family.window_period) keys["attention.sliding_window_pattern"] = period;
   return keys;
 }
 

@@ -1,6 +1,7 @@
 #include "format/gguf_vocabulary.h"
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <regex>
 #include <unordered_map>
@@ -9,6 +10,7 @@
 #include "base/check.h"
 #include "format/gguf_pre_tokenizer.h"
 #include "text/chat.h"
+#include "text/description.h"
 #include "text/tokenizer.h"
 
 namespace chmc {
@@ -87,11 +89,11 @@ class TokenList {
 
   void add_added(int64_t id, const Json& token) {
     const std::string text = token.at("content");
-    if (token.value("special", false) || (text.starts_with("<|") && text.ends_with("|>"))) {
+    if (setting(token, "special", false) || (text.starts_with("<|") && text.ends_with("|>"))) {
       add(id, text, TokenType::kControl);
     } else if (byte_level_ || text.find(kSpaceMark) == std::string::npos) {
       add(id, text, TokenType::kUserDefined);
-    } else if (token.value("normalized", true)) {
+    } else if (setting(token, "normalized", true)) {
       // llama.cpp looks for user-defined tokens in the text as it was given.
       add(id, std::regex_replace(text, std::regex(std::string(kSpaceMark)), " "), TokenType::kUserDefined);
     } else {
@@ -120,7 +122,7 @@ std::string pre_tokenizer_name(const Json& tokenizer, const std::string& wanted,
         "the normalizer and pre_tokenizer of tokenizer.json match none that llama.cpp is known to have; if it has "
         "them, give their tokenizer.ggml.pre with --pre-tokenizer");
   }
-  if (match->ignore_merges != (tokenizer.at("model").value("ignore_merges", Json()) == true)) {
+  if (match->ignore_merges != setting(tokenizer.at("model"), "ignore_merges", false)) {
     warnings.emplace_back("llama.cpp cannot follow this tokenizer's ignore_merges, so rare words may get other ids");
   }
   return match->names.front();
@@ -139,22 +141,22 @@ bool adds_space_prefix(const Json& tokenizer, const TokenList& tokens) {
   const Json space = {{"String", " "}};
   const bool marks_inside_tokens = std::ranges::any_of(
       tokens.texts(), [](const std::string& text) { return text.find(kSpaceMark, 1) != std::string::npos; });
+  std::vector<const Json*> steps = components(tokenizer, "normalizer", "normalizers");
+  std::ranges::copy(components(tokenizer, "pre_tokenizer", "pretokenizers"), std::back_inserter(steps));
   bool prefix = false;
   bool marked = false;
-  for (const char* component : {"normalizer", "pre_tokenizer"}) {
-    for (const Json& step : tokenizer_steps(tokenizer.value(component, Json()))) {
-      const std::string type = step.at("type");
-      if (type == "Prepend" && step.at("prepend") == mark) {
-        prefix = true;
-      } else if (type == "Replace" && step.at("pattern") == space && step.at("content") == mark) {
-        marked = true;
-      } else if (type == "Metaspace" && step.at("replacement") == mark &&
-                 !(step.value("split", true) && marks_inside_tokens)) {
-        prefix |= step.value("add_prefix_space", true) && step.value("prepend_scheme", "always") != "never";
-        marked = true;
-      } else if (type != "NFC" && !(type == "Split" && marked && step.at("pattern") == space)) {
-        refuse("llama.cpp cannot follow the {} in the {} of tokenizer.json", type, component);
-      }
+  for (const Json* step : steps) {
+    const std::string type = step->at("type");
+    if (type == "Prepend" && step->at("prepend") == mark) {
+      prefix = true;
+    } else if (type == "Replace" && step->at("pattern") == space && step->at("content") == mark) {
+      marked = true;
+    } else if (type == "Metaspace" && step->at("replacement") == mark &&
+               !(setting(*step, "split", true) && marks_inside_tokens)) {
+      prefix |= setting(*step, "add_prefix_space", true) && step->value("prepend_scheme", Json()) != "never";
+      marked = true;
+    } else if (type != "NFC" && (type != "Split" || !marked || step->at("pattern") != space)) {
+      refuse("llama.cpp cannot follow the {} step of tokenizer.json", type);
     }
   }
   if (!marked) refuse("llama.cpp takes only byte-level and SentencePiece-style tokenizers; tokenizer.json is neither");
@@ -207,8 +209,8 @@ std::map<std::string, std::vector<int64_t>> special_ids(const Model& model, cons
 }
 
 bool adds_eos(const Json& tokenizer) {
-  return std::ranges::any_of(tokenizer_steps(tokenizer.value("post_processor", Json())), [](const Json& step) {
-    const Json single = step.value("single", Json::array());
+  return std::ranges::any_of(components(tokenizer, "post_processor", "processors"), [](const Json* step) {
+    const Json single = step->value("single", Json::array());
     return !single.empty() && single.back().contains("SpecialToken");
   });
 }
@@ -235,7 +237,7 @@ std::string general_name(const Model& model, const Json& tokenizer, const TokenL
   const auto has = [&](std::string_view text) { return tokens.find(text).has_value(); };
   const bool strips = has("</s>") && std::ranges::all_of(kUnstrippedPhi3Tokens, has) &&
                       std::ranges::any_of(tokenizer.value("added_tokens", Json::array()),
-                                          [](const Json& token) { return token.value("rstrip", false); });
+                                          [](const Json& token) { return setting(token, "rstrip", false); });
   if (strips) return names_phi3(model.name) ? model.name : model.name + " (Phi-3 tokenizer)";
   return std::regex_replace(model.name, std::regex("(phi)-?3", std::regex::icase), "$1 3");
 }
@@ -262,8 +264,8 @@ Json chat_keys(const Model& model) {
 void add_vocabulary(const Model& model, const std::string& pre_tokenizer, GgufSettings& settings) try {
   const Json tokenizer = side_json(model, "tokenizer.json");
   const std::optional<Token> bos = Tokenizer(tokenizer).bos();
-  const bool byte_level = std::ranges::any_of(tokenizer_steps(tokenizer.value("pre_tokenizer", Json())),
-                                              [](const Json& step) { return step.at("type") == "ByteLevel"; });
+  const bool byte_level = std::ranges::any_of(components(tokenizer, "pre_tokenizer", "pretokenizers"),
+                                              [](const Json* step) { return step->at("type") == "ByteLevel"; });
   if (!byte_level && !pre_tokenizer.empty()) refuse("--pre-tokenizer applies only to byte-level tokenizers");
   const TokenList tokens(tokenizer, model.architecture.vocabulary, byte_level);
   if (!tokens.dropped().empty()) {

@@ -27,13 +27,13 @@ Model open_model(const std::string& name, ModelParts parts) {
   const fs::file_status status = fs::status(name, error);
   if (fs::is_directory(status)) return open_folder(name, parts);
   const std::string extension = lower_case(fs::path(name).extension().string());
+  if (extension == ".gguf") return open_gguf(name);  // which also finds the shards of that name
   if (fs::exists(status)) {
-    if (extension == ".gguf") return open_gguf(name);
     if (extension == ".chmc") return open_chmc(name);
     refuse("{} is neither a .gguf nor a .chmc file; for a Hugging Face checkpoint, name its folder", name);
   }
   if (status.type() != fs::file_type::not_found) refuse("cannot read {}: {}", name, error.message());
-  if (extension == ".gguf" || extension == ".chmc") refuse("there is no file {}", name);
+  if (extension == ".chmc") refuse("there is no file {}", name);
   if (!is_hub_id(name)) refuse("there is no folder {}, and it is not a Hugging Face id of the form org/name", name);
   return open_from_hub(name, parts);
 }
