@@ -1,3 +1,4 @@
+#include <ggml.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 #include "format/gguf_settings.h"
 #include "format/gguf_vocabulary.h"
 #include "format/gguf_writer.h"
-#include "grid/ggml_blocks.h"
 #include "grid/ggml_grid.h"
 
 namespace chmc {
@@ -27,12 +27,11 @@ class GgufFormat final : public Format {
   }
 
   std::vector<std::string> menu(const Architecture& /*architecture*/, const TensorSpec& matrix) const override {
-    std::vector<std::string> names;
-    for (const GgmlBlockType& type : ggml_block_types()) {
-      // IQ4_NL has the size and the blocks of Q4_0, and a lower error.
-      if (type.id != GGML_TYPE_Q4_0 && matrix.columns() % ggml_blck_size(type.id) == 0) names.emplace_back(type.name);
-    }
-    return names;
+    // Left out are the types whose error another about matches, or beats, in no more bytes.
+    if (matrix.columns() % ggml_blck_size(GGML_TYPE_Q4_K) == 0)
+      return {"Q2_K", "Q3_K", "IQ4_XS", "Q4_K", "Q5_K", "Q6_K", "Q8_0"};
+    if (matrix.columns() % ggml_blck_size(GGML_TYPE_Q8_0) == 0) return {"IQ4_NL", "Q4_1", "Q5_0", "Q5_1", "Q8_0"};
+    return {};
   }
 
   bool holds(const std::string& grid) const override {
