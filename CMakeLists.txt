@@ -49,6 +49,7 @@ endif()
 
 add_subdirectory(src)
 add_subdirectory(tools)
+add_subdirectory(bench)
 include(cmake/install.cmake)
 if(CHMC_TESTS)
   enable_testing()

@@ -8,7 +8,7 @@ add_executable(chmc-tests ${sources})
 target_include_directories(chmc-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(chmc-tests PRIVATE
   chmc GTest::gmock GTest::gtest rapidcheck httplib::httplib ggml::ggml-base llama LibArchive::LibArchive
-  Parquet::parquet_shared)
+  Parquet::parquet_shared PkgConfig::plumbing)
 target_compile_options(chmc-tests PRIVATE -O0) # The time goes into the library; this halves the tests' build.
 if(CHMC_PRECOMPILE)
   target_precompile_headers(chmc-tests PRIVATE precompiled.h)

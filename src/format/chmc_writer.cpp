@@ -1,8 +1,12 @@
+#include <algorithm>
+#include <fstream>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/check.h"
+#include "base/files.h"
 #include "format/chmc_container.h"
 #include "format/format.h"
 #include "format/safetensors.h"
@@ -11,9 +15,15 @@
 namespace chmc {
 namespace {
 
+constexpr int64_t kLengthBytes = 8;  // before the header
+
 // The header's room for a description: a matrix may have four parts, anything else has one.
 constexpr size_t kMatrixDescriptionBytes = 176;
 constexpr size_t kVectorDescriptionBytes = 64;
+
+std::string record_text(const StoredModel& model) {
+  return model.record.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
 StringMap general_metadata(const Model& model, const std::string& record) {
   return {{container::kVersionKey, std::to_string(container::kVersion)},
@@ -58,13 +68,12 @@ class ChmcFormat final : public Format {
   }
 
   int64_t overhead_bytes(const Model& model) const override {
-    return static_cast<int64_t>(sizeof(uint64_t)) + header_room(model) + compressed_files(model).bytes();
+    return kLengthBytes + header_room(model) + compressed_files(model).bytes();
   }
 
   int64_t write(const StoredModel& model, const std::filesystem::path& path) const override {
     SafetensorsWriter writer(path, header_room(model.source));
-    StringMap metadata =
-        general_metadata(model.source, model.record.dump(-1, ' ', false, Json::error_handler_t::replace));
+    StringMap metadata = general_metadata(model.source, record_text(model));
     const auto add = [&](const std::string& name, const Encoded& encoded) {
       const container::Entry entry = container::join_parts(encoded);
       writer.add(name, entry.data);
@@ -78,6 +87,21 @@ class ChmcFormat final : public Format {
     }
     metadata[container::kChecksumKey] = container::metadata_checksum(metadata);
     return writer.finish(metadata);
+  }
+
+  /// Rewrites the header in place: it has room for any record.
+  void annotate(const StoredModel& model, const std::filesystem::path& path) const override {
+    const int64_t room = header_room(model.source);
+    Json header = parse_json(InputFile(path).read(kLengthBytes, room), path.string());
+    Json& metadata = header.at("__metadata__");
+    metadata[container::kRecordKey] = record_text(model);
+    metadata[container::kChecksumKey] = container::metadata_checksum(metadata.get<StringMap>());
+    std::string text = header.dump();
+    text.resize(std::max<size_t>(text.size(), room), ' ');
+    std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
+    if (std::ssize(text) != room || !file.seekp(kLengthBytes).write(text.data(), room).flush()) {
+      fail("cannot update the header of {}", path.string());
+    }
   }
 
  private:

@@ -63,6 +63,8 @@ class EntropyGrid final : public Grid {
     return std::min(rows, columns) >= 1 && std::max(rows, columns) <= entropy::kMaxSide;
   }
 
+  double largest_weight() const override { return 1e33; }
+
   std::optional<int64_t> bytes(int64_t /*rows*/, int64_t /*columns*/) const override { return std::nullopt; }
 
   Tiling tiling() const override { return {.width = 32, .row_multiple = 64, .rows_in_order = true}; }
@@ -77,12 +79,9 @@ class EntropyGrid final : public Grid {
   }
 
   Tensor decode(const Encoded& encoded) const override {
-    const auto stream = encoded.parts.find(kStreamPart);
-    if (encoded.shape.size() != 2 || encoded.parts.size() != 1 || stream == encoded.parts.end() ||
-        stream->second.scalar_type() != at::kByte) {
-      refuse("the {} codec takes a matrix, as the one uint8 part \"{}\"", kEntropyCodec, kStreamPart);
-    }
-    return entropy::read_stream(stream->second, encoded.shape[0], encoded.shape[1]);
+    const Tensor stream = part_of(encoded, kStreamPart, {-1});
+    if (stream.scalar_type() != at::kByte) refuse("the stream of a {} tensor is not of uint8", kEntropyCodec);
+    return entropy::read_stream(stream, encoded.shape.at(0), encoded.shape.at(1));
   }
 
  private:
