@@ -29,6 +29,8 @@ Json parse_json(std::string_view text, std::string_view origin) {
   return value;
 }
 
+std::string json_line(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
 std::string pretty_json(const Json& value) { return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
 }  // namespace chmc

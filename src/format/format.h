@@ -60,4 +60,10 @@ std::unique_ptr<Format> folder_format(const FormatOptions& options);
 std::unique_ptr<Format> gguf_format(const FormatOptions& options);
 std::unique_ptr<Format> chmc_format();
 
+enum class FormatKind : uint8_t { kFolder, kGguf, kChmc };
+
+/// The kind that an output's name asks for.
+FormatKind format_kind(const std::filesystem::path& output);
+std::unique_ptr<Format> make_format(FormatKind kind, const FormatOptions& options);
+
 }  // namespace chmc

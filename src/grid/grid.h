@@ -57,6 +57,8 @@ class Grid {
   virtual double largest_weight() const { return std::numeric_limits<double>::infinity(); }
   /// The exact stored size; nothing for a grid whose size depends on the weights.
   virtual std::optional<int64_t> bytes(int64_t rows, int64_t columns) const = 0;
+  /// Whether neighbouring columns share a step, so that it pays to scale them to suit each other.
+  virtual bool shares_steps_along_rows() const { return false; }
   virtual Tiling tiling() const = 0;
   virtual std::unique_ptr<Rounder> start(const RoundingTask& task) const = 0;
   /// [rows, columns] fp32 on the CPU. Refuses parts that do not fit the shape.

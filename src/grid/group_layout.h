@@ -41,6 +41,7 @@ class GroupGrid : public Grid {
 
   bool fits(int64_t rows, int64_t columns) const override;
   double largest_weight() const override;
+  bool shares_steps_along_rows() const override { return true; }
   Tiling tiling() const override;
   std::unique_ptr<Rounder> start(const RoundingTask& task) const override;
 

@@ -53,9 +53,21 @@ Tensor Linear::rows(int64_t first, int64_t last) const {
   return row_scales.defined() ? widened.mul_(row_scales.slice(0, first, last)) : widened;
 }
 
+int64_t Linear::rows_at_once() const {
+  return weight.scalar_type() == at::kFloat ? weight.size(0) : std::max<int64_t>(256, kWidenedWeights / weight.size(1));
+}
+
+Tensor Linear::transposed(const Tensor& outputs) const {
+  const int64_t slice = rows_at_once();
+  Tensor inputs = at::zeros({outputs.size(0), weight.size(1)}, outputs.options());
+  for (int64_t first = 0; first < weight.size(0); first += slice) {
+    inputs.addmm_(outputs.slice(1, first, first + slice), rows(first, first + slice));
+  }
+  return inputs;
+}
+
 Tensor Linear::operator()(const Tensor& inputs) const {
-  const int64_t slice =
-      weight.scalar_type() == at::kFloat ? weight.size(0) : std::max<int64_t>(256, kWidenedWeights / weight.size(1));
+  const int64_t slice = rows_at_once();
   std::vector<Tensor> parts;
   for (int64_t first = 0; first < weight.size(0); first += slice) {
     parts.push_back(multiply(inputs, rows(first, first + slice)));

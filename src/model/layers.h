@@ -27,6 +27,11 @@ struct Linear {
   Tensor rows(int64_t first, int64_t last) const;
   /// [..., inputs] to [..., outputs].
   Tensor operator()(const Tensor& inputs) const;
+  /// [tokens, outputs] back to [tokens, inputs], by the weight alone.
+  Tensor transposed(const Tensor& outputs) const;
+
+ private:
+  int64_t rows_at_once() const;
 };
 
 /// inputs [..., n] * weight [m, n]^T, on the fastest library for this processor.

@@ -65,6 +65,16 @@ Factored factor(const Tensor& covariance, const Regulariser& regulariser, const 
   return {.metric = {.order = order, .pivots = regulariser.diagonal(energies).flip(0)}, .damping = kMostDamping};
 }
 
+Metric row_metric(const Tensor& gradients, double shrinkage, bool reorder) {
+  constexpr double kDamping = 0.05;  // a few thousand tokens underrate some rows
+  if (gradients.dim() == 1) return Metric::diagonal(Regulariser{.damping = kDamping}.diagonal(gradients));
+  Metric metric = factor(gradients, {.shrinkage = shrinkage, .damping = kDamping * (1 + shrinkage)},
+                         reorder ? falling_order(gradients.diagonal(), {}) : natural_order(gradients))
+                      .metric;
+  metric.pivots /= 1 + shrinkage;
+  return metric;
+}
+
 Tensor falling_order(const Tensor& energies, std::vector<int64_t> groups) {
   std::erase(groups, 0);
   groups.push_back(1);

@@ -43,6 +43,9 @@ struct Factored {
 
 Factored factor(const Tensor& covariance, const Regulariser& regulariser, const Tensor& order);
 
+/// The metric along a matrix's rows, from E[g g^T] of its output's gradient, or from the diagonal of that.
+Metric row_metric(const Tensor& gradients, double shrinkage, bool reorder);
+
 /// Falling energy, but with each aligned run of each of the `groups` sizes kept together. Inputs that go first have
 /// the most others to absorb their errors. Sizes that do not nest leave only the natural order.
 Tensor falling_order(const Tensor& energies, std::vector<int64_t> groups);

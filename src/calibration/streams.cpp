@@ -1,0 +1,139 @@
+#include "calibration/streams.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "base/progress.h"
+#include "calibration/branch_moments.h"
+#include "model/finite.h"
+
+namespace chmc {
+namespace {
+
+constexpr std::string_view kOriginal = "original";
+constexpr std::string_view kQuantized = "quantized";
+constexpr size_t kPreviewEvery = 4;  // chunks
+
+std::string key(std::string_view what, size_t chunk, size_t branch = 0) {
+  return fmt::format("{}-{}-{}", what, chunk, branch);
+}
+
+}  // namespace
+
+void Streams::embed(const std::vector<Tensor>& chunks, const Model& original, const Model& quantized,
+                    at::Device device) {
+  chunks_ = chunks.size();
+  const auto embed_as = [&](std::string_view stream, const Embedding& embedding) {
+    for (size_t chunk = 0; chunk < chunks_; ++chunk) shelf_.put(key(stream, chunk), embedding(chunks[chunk]));
+  };
+  embed_as(kOriginal, {original, device});
+  if (options_.paired) embed_as(kQuantized, {quantized, device});
+}
+
+InputEvidence Streams::before_inputs(const Sublayer& original) {
+  const int64_t hidden = original.architecture->hidden;
+  Moments inputs(hidden, original.norm.gain.options());
+  BranchMoments branch_inputs(original);
+  Tensor drift = options_.paired ? at::zeros({hidden, hidden}, original.norm.gain.options()) : Tensor();
+  for (size_t chunk = 0; chunk < chunks_; ++chunk) {
+    check_for_stop();
+    const Tensor stream = shelf_.take(key(kOriginal, chunk));
+    const Tensor normed = original.norm(stream);
+    const std::vector<Branch> branches = original.mix(normed);
+    const Tensor projected = original.project(branches, stream);
+    const Tensor next = original.add_to(stream, projected);
+    shelf_.put(key(kOriginal, chunk), next);
+    if (!options_.paired || (options_.preview && chunk % kPreviewEvery == 0)) {
+      branch_inputs.add(branches, options_.temper_sinks ? sink_tempering(next) : Tensor());
+    }
+    if (!options_.paired) {
+      inputs.add(normed);
+      continue;
+    }
+    const Tensor drifted = shelf_.get(key(kQuantized, chunk));
+    const Tensor seen = original.norm(drifted).flatten(0, 1);
+    inputs.add(seen);
+    drift.addmm_((normed.flatten(0, 1) - seen).t(), seen);
+    // Through a post-norm, the output cannot make up for the stream's earlier errors.
+    if (!original.router) shelf_.put(key("wanted", chunk), original.post_norm ? projected : next - drifted);
+  }
+  InputEvidence evidence{.input = std::move(inputs).finish()};
+  check_activations(evidence.input.covariance.diagonal(), original.spec->inputs[0].weight);
+  evidence.branches = std::move(branch_inputs).finish();
+  if (options_.paired) {
+    evidence.drift = drift.div_(evidence.input.tokens);
+  } else {
+    original_branches_ = evidence.branches;
+  }
+  return evidence;
+}
+
+OutputEvidence Streams::before_outputs(const Sublayer& partly_quantized) {
+  if (!options_.paired) return {.branches = std::exchange(original_branches_, {})};
+  const Linear& output = partly_quantized.outputs[0];
+  BranchMoments branch_inputs(partly_quantized);
+  const Tensor cross = partly_quantized.router ? Tensor() : at::zeros_like(output.weight);
+  for (size_t chunk = 0; chunk < chunks_; ++chunk) {
+    check_for_stop();
+    const std::vector<Branch> branches =
+        partly_quantized.mix(partly_quantized.norm(shelf_.get(key(kQuantized, chunk))));
+    const Tensor tempering = options_.temper_sinks ? sink_tempering(shelf_.get(key(kOriginal, chunk))) : Tensor();
+    branch_inputs.add(branches, tempering);
+    for (size_t index = 0; index < branches.size(); ++index) {
+      shelf_.put(key("inputs", chunk, index), branches[index].inputs);
+      if (!partly_quantized.router) continue;
+      shelf_.put(key("tokens", chunk, index), branches[index].tokens);
+      shelf_.put(key("shares", chunk, index), branches[index].shares);
+    }
+    if (!cross.defined()) continue;
+    Tensor wanted = shelf_.take(key("wanted", chunk)).flatten(0, 1);
+    if (output.bias.defined()) wanted = wanted - output.bias;
+    if (tempering.defined()) wanted = wanted * tempering.square();
+    cross.addmm_(wanted.t(), branches[0].inputs);
+  }
+  OutputEvidence evidence{.branches = std::move(branch_inputs).finish()};
+  if (cross.defined()) {
+    const InputStatistics& seen = evidence.branches[0];
+    evidence.shortfall = cross.div_(seen.tokens).addmm_(output.weight, seen.covariance, 1, -1);
+  }
+  return evidence;
+}
+
+std::vector<Branch> Streams::take_branches(size_t chunk, const Sublayer& sublayer) {
+  std::vector<Branch> branches(sublayer.outputs.size());
+  for (size_t index = 0; index < branches.size(); ++index) {
+    branches[index].inputs = shelf_.take(key("inputs", chunk, index));
+    if (!sublayer.router) continue;
+    branches[index].tokens = shelf_.take(key("tokens", chunk, index));
+    branches[index].shares = shelf_.take(key("shares", chunk, index));
+  }
+  return branches;
+}
+
+void Streams::advance(const Sublayer& quantized) {
+  for (size_t chunk = 0; options_.paired && chunk < chunks_; ++chunk) {
+    check_for_stop();
+    const Tensor stream = shelf_.take(key(kQuantized, chunk));
+    shelf_.put(key(kQuantized, chunk),
+               quantized.add_to(stream, quantized.project(take_branches(chunk, quantized), stream)));
+  }
+}
+
+void Streams::save(const fs::path& path, const StringMap& metadata) const {
+  const int64_t entry_room = SafetensorsWriter::entry_room(key(kQuantized, chunks_)) + 16;
+  SafetensorsWriter writer(
+      path, SafetensorsWriter::metadata_room(metadata) + (2 * static_cast<int64_t>(chunks_) * entry_room));
+  for (size_t chunk = 0; chunk < chunks_; ++chunk) {
+    writer.add(key(kOriginal, chunk), shelf_.get(key(kOriginal, chunk)));
+    if (options_.paired) writer.add(key(kQuantized, chunk), shelf_.get(key(kQuantized, chunk)));
+  }
+  writer.finish(metadata);
+}
+
+void Streams::restore(const SafetensorsReader& saved) {
+  chunks_ = saved.entries().size() / (options_.paired ? 2 : 1);
+  for (const auto& [name, entry] : saved.entries()) shelf_.put(name, saved.read(name));
+}
+
+}  // namespace chmc

@@ -1,0 +1,173 @@
+#include "pipeline/job.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/check.h"
+#include "base/progress.h"
+#include "base/runtime.h"
+#include "calibration/sampler.h"
+#include "calibration/spread.h"
+#include "format/open.h"
+#include "format/safetensors.h"
+#include "model/finite.h"
+#include "model/tokens.h"
+#include "pipeline/needs.h"
+#include "text/corpus.h"
+
+namespace chmc {
+namespace {
+
+constexpr int64_t kLeastDefaultTokens = 16384;
+constexpr int64_t kTokensPerInput = 8;
+constexpr int64_t kMostTokens = int64_t{1} << 27;
+
+/// Tokens for each to reach the widest layer, times its width.
+int64_t widest_input(const Architecture& architecture) {
+  int64_t widest = architecture.hidden;
+  for (const SublayerSpec& sublayer : architecture.sublayers) {
+    const int64_t dilution =
+        sublayer.router ? ceil_divide(std::ssize(sublayer.outputs), architecture.experts_per_token) : 1;
+    widest = std::max(widest, sublayer.outputs[0].weight.columns() * dilution);
+  }
+  return widest;
+}
+
+CalibrationPlan plan_calibration(const Model& model, const CalibrationOptions& options, const Recipe& recipe) {
+  const int64_t limit = model.architecture.max_positions;
+  const int64_t length = options.length.value_or(std::min(recipe.length, limit));
+  if (length < 2 || length > limit) refuse("--length must be from 2 to the model's limit of {} tokens", limit);
+  const int64_t widest = widest_input(model.architecture);
+  const int64_t tokens = recipe.tokens > 0 ? recipe.tokens : std::max(kLeastDefaultTokens, kTokensPerInput * widest);
+  const int64_t count = options.samples.value_or(ceil_divide(tokens, length));
+  const double extra = std::ceil(recipe.extra_samples * static_cast<double>(count));
+  if (count < 1 || (static_cast<double>(count) + extra) * static_cast<double>(length) > kMostTokens) {
+    refuse("calibration takes from one window to {} tokens", kMostTokens);
+  }
+  CalibrationPlan plan{.given = at::empty({0, length}, at::kLong), .sampled = static_cast<int64_t>(extra)};
+  const Tokenizer tokenizer = tokenizer_of(model);
+  if (options.file.empty()) {
+    plan.sampled += count;
+  } else {
+    const std::vector<Token> text =
+        encode_for(model, tokenizer, read_corpus(options.file, options.field, model.side_files));
+    if (text.size() < 2)
+      refuse("the calibration text {} has {} tokens; it needs at least 2", options.file, text.size());
+    plan.given = spread_windows(text, tokenizer.bos(), count, length, options.data_seed);
+    if (plan.given.numel() < count * length) {
+      spdlog::warn("the calibration text fills only {} of the {} tokens asked for", plan.given.numel(), count * length);
+    }
+  }
+  if (plan.tokens() < widest) {
+    spdlog::warn("{} calibration tokens are fewer than the widest layer's {} inputs; expect a larger loss",
+                 plan.tokens(), widest);
+  }
+  return plan;
+}
+
+Json model_identity(const Job& job) {
+  Json files;
+  for (const fs::path& file : job.model.files) {
+    files.push_back(
+        {fs::canonical(file).string(), fs::file_size(file), fs::last_write_time(file).time_since_epoch().count()});
+  }
+  for (const auto& [name, contents] : job.model.side_files) files.push_back({name, digest(contents)});
+  return {job.model.config, files, version_text(), job.device.str()};
+}
+
+std::string token_digest(const Tensor& tokens) {
+  return digest({static_cast<const char*>(tokens.const_data_ptr()), tokens.nbytes()}) + std::to_string(tokens.size(1));
+}
+
+}  // namespace
+
+Job::Job(const QuantizeOptions& user_options, FormatKind kind, ModelParts parts)
+    : options(user_options),
+      device(start_runtime(options.runtime)),
+      recipe(load_recipe(options.recipe, options.settings)),
+      format(make_format(kind, {.tensor_parallel = options.size.tensor_parallel,
+                                .split_bytes = options.size.split_bytes,
+                                .pre_tokenizer = options.pre_tokenizer})),
+      // Most mistakes can be refused before the weights are downloaded.
+      model(open_model(options.model, fs::exists(options.model) ? parts : std::min(parts, ModelParts::kSideFiles))) {
+  if (parts != ModelParts::kConfig) format->check(model);
+  request = make_request(model, kind, *format, options.size, recipe);
+  if (parts != ModelParts::kEverything || model.read) return;
+  // The weights have the last word on their type, and on whether the head is tied.
+  const Model announced = std::exchange(model, open_model(options.model));
+  if (model.config != announced.config || model.float_type != announced.float_type) {
+    request = make_request(model, kind, *format, options.size, recipe);
+  }
+}
+
+void Job::prepare() {
+  if (model.quantized)
+    spdlog::warn("{} is already quantized; the original model would give a better result", model.name);
+  calibration = plan_calibration(model, options.calibration, recipe);
+  needs = estimate_needs(*this);
+}
+
+bool Job::needs_sensitivities() const {
+  return recipe.gradient_tokens > 0 && (request.has_choices() || request.rounds_tables() || recipe.two_sided);
+}
+
+void Job::check_weights() const {
+  const std::vector<TensorSpec> specs = model.architecture.tensors();
+  Progress progress("checking weights", std::ssize(specs));
+  std::map<std::string, double> peaks;
+  for (const TensorSpec& spec : specs) {
+    peaks[spec.name] = checked_peak(model, spec, model.read(spec));
+    progress.advance();
+  }
+  for (const PlanItem& item : request.items) {
+    for (const GridPtr& grid : item.choices) {
+      if (peaks[item.spec.name] <= grid->largest_weight()) continue;
+      refuse("tensor {} holds a weight of {:.3g}, beyond what the 16-bit scales of {} reach", item.spec.name,
+             peaks[item.spec.name], grid->name());
+    }
+  }
+}
+
+Tensor Job::samples(const WorkFolder& work, int64_t sequences, int64_t length, uint64_t seed) const {
+  const fs::path file = work.entry("samples", {model_identity(*this), sequences, length, seed});
+  if (fs::exists(file)) return SafetensorsReader(file).read("tokens");
+  Tensor tokens = sample_text(model, tokenizer_of(model),
+                              {.sequences = sequences,
+                               .length = length,
+                               .seed = seed,
+                               .plan = plan_sampling(model, sequences, length, needs.sampling_memory),
+                               .device = device});
+  save_tensors(file, {{"tokens", tokens}});
+  return tokens;
+}
+
+Tensor Job::calibration_tokens(const WorkFolder& work) const {
+  if (calibration.sampled == 0) return calibration.given;
+  // The report samples with odd seeds.
+  const uint64_t seed = 2 * options.calibration.data_seed.value_or(options.seed);
+  return at::cat({calibration.given, samples(work, calibration.sampled, calibration.length(), seed)});
+}
+
+std::optional<Sensitivities> Job::sensitivities(const WorkFolder& work, const Tensor& tokens) const {
+  if (!needs_sensitivities()) return std::nullopt;
+  const Tensor few = thin_out(tokens, recipe.gradient_tokens);
+  const SensitivityOptions wanted{
+      .tables = request.rounds_tables(), .forecasts = request.has_flexible(), .seed = options.seed, .device = device};
+  Json keys = recipe.keys();
+  for (const char* unused : {"grid", "bpw", "first_blocks", "candidates", "signed_scales", "aim", "fold_shrinkage"})
+    keys.erase(unused);
+  const Json depends_on{model_identity(*this), token_digest(few), keys, wanted.tables, wanted.forecasts, wanted.seed};
+  return Sensitivities(work.entry("sensitivities", depends_on), model, few, recipe, wanted);
+}
+
+Json Job::identity(const Tensor& tokens, const Plan& plan) const {
+  Json matrices;
+  for (const PlannedMatrix& matrix : plan.matrices)
+    matrices.push_back({describe_layer(matrix).grid, matrix.rank, matrix.bytes});
+  return {model_identity(*this), token_digest(tokens), recipe.keys(), options.seed, matrices, plan.flexible_bytes};
+}
+
+}  // namespace chmc

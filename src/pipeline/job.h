@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "chmc/quantize.h"
+#include "hub/hub.h"
+#include "pipeline/work_folder.h"
+#include "plan/plan.h"
+#include "text/tokenizer.h"
+
+namespace chmc {
+
+/// The calibration windows, before any are sampled.
+struct CalibrationPlan {
+  Tensor given;  // [windows, length]; no rows without a text
+  int64_t sampled = 0;
+
+  int64_t length() const { return given.size(1); }
+  int64_t tokens() const { return (given.size(0) + sampled) * length(); }
+};
+
+/// What a job is expected to take.
+struct Needs {
+  int64_t allowed_memory = 0;
+  int64_t sampling_memory = 0;  // allowed to the sampler's weights and cache
+  int64_t shelf_memory = 0;     // allowed to activations; the rest spill to the work folder
+  int64_t peak_memory = 0;
+  int64_t work_disk = 0;
+  double operations = 0;
+};
+
+/// A quantization whose options have been checked against the model, with nothing long done yet.
+struct Job {
+  Job(const QuantizeOptions& user_options, FormatKind kind, ModelParts parts);
+
+  /// Reads the calibration text, and checks the memory that the job needs. Not with ModelParts::kConfig.
+  void prepare();
+
+  bool needs_sensitivities() const;
+  /// Refuses a tensor that is not finite, or too large for every grid that it may get.
+  void check_weights() const;
+
+  /// [windows, length]: the given windows and the sampled ones.
+  Tensor calibration_tokens(const WorkFolder& work) const;
+  /// The original model's own text, from the work folder if it is there.
+  Tensor samples(const WorkFolder& work, int64_t sequences, int64_t length, uint64_t seed) const;
+  std::optional<Sensitivities> sensitivities(const WorkFolder& work, const Tensor& tokens) const;
+  /// All that the output's bytes depend on.
+  Json identity(const Tensor& tokens, const Plan& plan) const;
+
+  QuantizeOptions options;
+  at::Device device;
+  Recipe recipe;
+  std::unique_ptr<Format> format;
+  Model model;
+  PlanRequest request;
+  CalibrationPlan calibration;
+  Needs needs;
+};
+
+/// The held-out samples of the closing report.
+constexpr int64_t kReportSequences = 24;
+constexpr int64_t kReportLength = 128;
+
+}  // namespace chmc

@@ -1,0 +1,166 @@
+#include "chmc/quantize.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/check.h"
+#include "base/suggest.h"
+#include "format/open.h"
+#include "pipeline/destination.h"
+#include "pipeline/needs.h"
+#include "pipeline/rounding_pass.h"
+#include "scoring/score.h"
+
+namespace chmc {
+namespace {
+
+constexpr int64_t kMostReportTokens = 16384;
+
+std::vector<fs::path> input_paths(const QuantizeOptions& options) {
+  return {options.model, options.calibration.file, options.report_text, options.recipe, options.work_folder};
+}
+
+/// A job with its output's place, and everything checked that needs no weights.
+struct CheckedRun {
+  CheckedRun(const QuantizeOptions& options, ModelParts parts)
+      // The first look at the output comes before any download.
+      : job(options, format_kind(Destination(options.output, options.force, input_paths(options)).path()), parts),
+        destination(options.output, options.force, paths_of(job.model, options.model)),
+        work_path(options.work_folder.empty() ? destination.path().string() + ".work" : options.work_folder) {
+    if (options.calibration.file == "-" && options.report_text == "-") refuse("standard input can serve only one text");
+    job.prepare();
+    if (options.report && !options.report_text.empty()) {
+      report_windows = text_windows(
+          job.model,
+          {.file = options.report_text, .field = options.calibration.field, .max_tokens = kMostReportTokens});
+    }
+    first_guess = describe_sizes(make_plan(job.request, {}));
+    const int64_t output_bytes = first_guess.file_bytes.value_or(0);
+    check_disk_space(destination.path(), output_bytes);
+    if (!fs::exists(work_path)) check_disk_space(work_path, disk_bytes());
+  }
+
+  /// The work folder holds the rounded tensors until the output is written from them.
+  int64_t disk_bytes() const { return job.needs.work_disk + (2 * first_guess.file_bytes.value_or(0)); }
+
+  Job job;
+  Destination destination;
+  fs::path work_path;
+  std::vector<Window> report_windows;
+  Sizes first_guess;
+};
+
+Plan measured_plan(const Job& job, const std::optional<Sensitivities>& sensitivities) {
+  return make_plan(job.request, sensitivities ? sensitivities->summaries() : SensitivityMap());
+}
+
+Json record_of(const Job& job, const Sizes& sizes) {
+  const auto brief = [](const std::string& text) { return Json::parse(json_line(text.substr(0, 100))); };
+  return {{"source", brief(job.model.name)},
+          {"recipe", brief(job.recipe.name)},
+          {"settings", job.recipe.keys()},
+          {"seed", job.options.seed},
+          {"bpw", sizes.bpw},
+          {"calibration", fmt::format("{} given and {} sampled windows of {} tokens", job.calibration.given.size(0),
+                                      job.calibration.sampled, job.calibration.length())}};
+}
+
+/// Scores what is on disk.
+Evaluation report_on(const CheckedRun& run, const WorkFolder& work, const fs::path& output) {
+  const Job& job = run.job;
+  const int64_t length = std::min(kReportLength, job.model.architecture.max_positions);
+  const std::vector<Window> windows =
+      run.report_windows.empty()
+          ? whole_windows(job.samples(work, kReportSequences, length, (2 * job.options.seed) + 1))
+          : run.report_windows;
+  return score(open_model(output.string()), &job.model, windows, job.device);
+}
+
+QuantizeResult run_in(const CheckedRun& run, const WorkFolder& work) {
+  const Job& job = run.job;
+  const Tensor tokens = job.calibration_tokens(work);
+  const std::optional<Sensitivities> sensitivities = job.sensitivities(work, tokens);
+  const Plan plan = measured_plan(job, sensitivities);
+  const fs::path run_folder = work.run_folder(job.identity(tokens, plan));
+  const TensorStore store(run_folder, job.model);
+  const std::vector<Layer> layers = round_model({.job = job,
+                                                 .plan = plan,
+                                                 .sensitivities = sensitivities ? &*sensitivities : nullptr,
+                                                 .tokens = tokens,
+                                                 .run_folder = run_folder,
+                                                 .scratch = work.scratch()},
+                                                store);
+  QuantizeResult result{.sizes = describe_sizes(plan, layers), .calibration_tokens = tokens.numel()};
+  Json record = record_of(job, result.sizes);
+  // The report reads the staged output, so that a run which is stopped or fails leaves none behind.
+  const Destination::Written written =
+      run.destination.write(*job.format, store.stored(record), [&](const fs::path& staged) {
+        if (!job.options.report) return;
+        result.report = report_on(run, work, staged);
+        record["kl"] = result.report->comparison.value_or(Comparison()).kl.value;
+        job.format->annotate(store.stored(record), staged);
+      });
+  result.output = written.path.string();
+  result.sizes.file_bytes = written.bytes;
+  return result;
+}
+
+FormatKind named_format(const std::string& name, const QuantizeOptions& options) {
+  const std::string lower = lower_case(name);
+  if (lower.empty())
+    return load_recipe(options.recipe, options.settings).grid.empty() ? FormatKind::kFolder : FormatKind::kChmc;
+  if (lower != "hf" && lower != "gguf" && lower != "chmc") refuse_unknown("format", name, {"hf", "gguf", "chmc"});
+  return format_kind("model." + lower);
+}
+
+}  // namespace
+
+QuantizeResult quantize(const QuantizeOptions& options) {
+  const auto start = std::chrono::steady_clock::now();
+  const CheckedRun run(options, ModelParts::kEverything);
+  run.job.check_weights();
+  const WorkFolder work(run.work_path);
+  const bool keep_reusable = !options.work_folder.empty();
+  try {
+    QuantizeResult result = run_in(run, work);
+    work.clear(keep_reusable);
+    result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return result;
+  } catch (const InputError&) {
+    if (!fs::exists(run.destination.path())) work.clear(keep_reusable);  // A rerun would only fail again.
+    throw;
+  }
+}
+
+Rehearsal rehearse(const QuantizeOptions& options) {
+  const CheckedRun run(options, ModelParts::kSideFiles);
+  return {.sizes = run.first_guess,
+          .calibration_tokens = run.job.calibration.tokens(),
+          .memory_bytes = run.job.needs.peak_memory,
+          .disk_bytes = run.disk_bytes(),
+          .seconds = run.job.needs.operations / operations_per_second(run.job.device)};
+}
+
+Sizes plan_sizes(const QuantizeOptions& options, const std::string& format, bool measure) {
+  const FormatKind kind = named_format(format, options);
+  // A file's size includes its tokenizer.
+  const bool sized = options.size.bytes || kind == FormatKind::kGguf;
+  const ModelParts without_weights = sized ? ModelParts::kSideFiles : ModelParts::kConfig;
+  Job job(options, kind, measure ? ModelParts::kEverything : without_weights);
+  if (!measure) {
+    Sizes sizes = describe_sizes(make_plan(job.request, {}));
+    if (!sized) sizes.file_bytes.reset();
+    return sizes;
+  }
+  job.options.report = false;
+  job.prepare();
+  job.check_weights();
+  const TemporaryFolder temporary;
+  const WorkFolder work(options.work_folder.empty() ? temporary.path() : fs::path(options.work_folder));
+  return describe_sizes(measured_plan(
+      job, job.needs_sensitivities() ? job.sensitivities(work, job.calibration_tokens(work)) : std::nullopt));
+}
+
+}  // namespace chmc

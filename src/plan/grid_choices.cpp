@@ -1,0 +1,180 @@
+#include "plan/grid_choices.h"
+
+#include <fmt/ranges.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <map>
+#include <regex>
+#include <set>
+
+#include "base/check.h"
+#include "base/suggest.h"
+#include "format/gguf_presets.h"
+
+namespace chmc {
+namespace {
+
+class Chooser {
+ public:
+  Chooser(const Model& model, FormatKind kind, const Format& format, const SizeOptions& size, const Recipe& recipe)
+      : model_(model), kind_(kind), format_(format), size_(size), recipe_(recipe) {}
+
+  std::vector<GridPtr> menu(const TensorSpec& spec) {
+    std::vector<GridPtr> grids;
+    for (const std::string& name : format_.menu(model_.architecture, spec)) grids.push_back(find(name));
+    if (grids.empty())
+      note(fmt::format("rows of {} weights fit no grid of this format, and stay dense", spec.columns()),
+           spec.block >= 0);
+    return grids;
+  }
+
+  /// That grid, or in GGUF the nearest that fits.
+  std::vector<GridPtr> only(const std::string& name, const TensorSpec& spec) {
+    GridPtr grid = find(name);
+    if (!format_.holds(grid->name()))
+      refuse("this format cannot hold the grid {}; a .chmc file holds every grid", grid->name());
+    if (kind_ == FormatKind::kGguf) {
+      const std::string fitting = gguf_fallback_type(grid->name(), spec.columns());
+      note(fmt::format("rows of {} weights do not fit {}, and are {}", spec.columns(), grid->name(),
+                       fitting.empty() ? "dense" : fitting),
+           fitting != grid->name());
+      return fitting.empty() ? std::vector<GridPtr>() : std::vector{find(fitting)};
+    }
+    if (!fits(*grid, spec)) {
+      std::vector<int64_t> groups;
+      for (const int64_t group : {16, 32, 64, 128, 256}) {
+        if (fits_all(fmt::format("int4-g{}", group))) groups.push_back(group);
+      }
+      refuse("{} does not fit {}, whose rows have {} weights{}; the groups that fit every layer are: {}", grid->name(),
+             spec.module(), spec.columns(), shards(spec) > 1 ? fmt::format(" over {} GPUs", shards(spec)) : "",
+             groups.empty() ? "0 (whole rows)" : fmt::format("{} and 0 (whole rows)", fmt::join(groups, ", ")));
+    }
+    const std::vector<std::string> fast = format_.menu(model_.architecture, spec);
+    if (kind_ == FormatKind::kFolder && spec.block < 0 && fast.empty())
+      refuse("a folder cannot hold {} rounded", spec.module());
+    note(fmt::format("transformers loads {}, but vLLM has no fast kernel for it", grid->name()),
+         kind_ == FormatKind::kFolder && std::ranges::find(fast, grid->name()) == fast.end());
+    return {grid};
+  }
+
+  /// The grid that is asked for everywhere; empty if the plan is to choose.
+  std::string named_grid() {
+    if (!size_.bits) return size_.type.empty() ? recipe_.grid : size_.type;
+    const auto name = [&](int64_t group) {
+      return group > 0 ? fmt::format("int{}-g{}", *size_.bits, group) : fmt::format("int{}-row", *size_.bits);
+    };
+    if (*size_.bits < 2 || *size_.bits > 8) refuse("--bits must be from 2 to 8");
+    if (size_.group) return name(*size_.group);
+    for (const int64_t group : {128, 64, 32}) {
+      if (fits_all(name(group))) return name(group);
+    }
+    return name(0);
+  }
+
+  /// Where the budget does not cover the embedding and the head, GGUF has them at 6 to 8 bits.
+  std::vector<GridPtr> unbudgeted_table(const TensorSpec& spec) {
+    if (kind_ != FormatKind::kGguf) return {};
+    const bool six_bits = lower_case(size_.type) != "q8_0" && find("Q6_K")->fits(spec.rows(), spec.columns());
+    return only(six_bits ? "Q6_K" : "Q8_0", spec);
+  }
+
+ private:
+  GridPtr find(const std::string& name) {
+    GridPtr& grid = grids_[name];
+    if (!grid) grid = find_grid(name, model_.float_type, recipe_.scale_search());
+    return grid;
+  }
+
+  /// Tensor parallelism cuts the rows of the layers that write to the stream.
+  int64_t shards(const TensorSpec& spec) const {
+    return spec.role == Role::kAttentionOutput || spec.role == Role::kDown ? size_.tensor_parallel : 1;
+  }
+
+  bool fits(const Grid& grid, const TensorSpec& spec) const {
+    return spec.columns() % shards(spec) == 0 && grid.fits(spec.rows(), spec.columns() / shards(spec));
+  }
+
+  bool fits_all(const std::string& name) {
+    return std::ranges::all_of(model_.architecture.tensors(), [&](const TensorSpec& spec) {
+      return !spec.is_block_matrix() || fits(*find(name), spec);
+    });
+  }
+
+  void note(const std::string& message, bool applies) {
+    if (applies && noted_.insert(message).second) spdlog::warn(message);
+  }
+
+  const Model& model_;
+  FormatKind kind_;
+  const Format& format_;
+  const SizeOptions& size_;
+  const Recipe& recipe_;
+  std::map<std::string, GridPtr> grids_;
+  std::set<std::string> noted_;
+};
+
+std::regex compile(const std::string& pattern) {
+  if (pattern.size() > 1000) refuse("a --layer pattern has at most 1000 characters");
+  try {
+    return std::regex(pattern);
+  } catch (const std::regex_error& error) {
+    refuse("--layer: '{}' is not a regular expression: {}", pattern, error.what());
+  }
+}
+
+void pin(const std::string& rule, std::vector<PlanItem>& items, Chooser& chooser) {
+  const size_t equals = rule.rfind('=');
+  if (equals == std::string::npos) refuse("--layer takes REGEX=GRID or REGEX=keep, not '{}'", rule);
+  const std::regex pattern = compile(rule.substr(0, equals));
+  const std::string grid = rule.substr(equals + 1);
+  std::set<std::string> ties;
+  int64_t matched = 0;
+  for (const PlanItem& item : items) {
+    if (!std::regex_search(item.spec.module(), pattern)) continue;
+    ties.insert(item.tie);
+    ++matched;
+  }
+  if (matched == 0) refuse("--layer {} matches no layer; they have names like {}", rule, items[1].spec.module());
+  for (PlanItem& item : items) {
+    if (!ties.contains(item.tie)) continue;
+    item.choices = lower_case(grid) == "keep" ? std::vector<GridPtr>() : chooser.only(grid, item.spec);
+    item.low_rank = false;
+    --matched;
+  }
+  if (matched < 0)
+    spdlog::warn("--layer {} also pins {} layers that the runtime fuses with its matches", rule, -matched);
+}
+
+/// Tied items keep the choices that all of them have.
+void reconcile_ties(std::vector<PlanItem>& items) {
+  std::map<std::string, std::vector<GridPtr>> common;
+  for (const PlanItem& item : items) {
+    std::erase_if(common.try_emplace(item.tie, item.choices).first->second,
+                  [&](const GridPtr& grid) { return std::ranges::find(item.choices, grid) == item.choices.end(); });
+  }
+  for (PlanItem& item : items) item.choices = common[item.tie];
+}
+
+}  // namespace
+
+void choose_grids(std::vector<PlanItem>& items, const Model& model, FormatKind kind, const Format& format,
+                  const SizeOptions& size, const Recipe& recipe) {
+  Chooser chooser(model, kind, format, size, recipe);
+  const std::string named = chooser.named_grid();
+  for (PlanItem& item : items) {
+    if (item.spec.block < 0) {
+      const bool planned = item.budgeted && (named.empty() || kind == FormatKind::kGguf);
+      item.choices = planned ? chooser.menu(item.spec) : chooser.unbudgeted_table(item.spec);
+    } else if (recipe.first_blocks > 0 && item.spec.block >= recipe.first_blocks) {
+      item.budgeted = false;
+    } else {
+      item.choices = named.empty() ? chooser.menu(item.spec) : chooser.only(named, item.spec);
+      item.low_rank = recipe.low_rank && kind == FormatKind::kChmc && !item.flexible();
+    }
+  }
+  for (const std::string& rule : size.layers) pin(rule, items, chooser);
+  reconcile_ties(items);
+}
+
+}  // namespace chmc

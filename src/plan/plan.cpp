@@ -1,0 +1,203 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "base/check.h"
+#include "base/random.h"
+#include "plan/allocate.h"
+#include "plan/rate_control.h"
+
+namespace chmc {
+namespace {
+
+/// Predicts losses from how each grid does on Gaussian weights.
+class LossModel {
+ public:
+  explicit LossModel(const SensitivityMap& sensitivities) : sensitivities_(sensitivities) {}
+
+  double loss(const TensorSpec& spec, const Grid& grid) {
+    const int64_t group = grid.tiling().group;
+    const Trial& trial = trial_of(grid, group > 0 ? kTrialColumns : spec.columns());
+    const auto found = sensitivities_.find(spec.name);
+    if (found == sensitivities_.end()) return trial.loss_per_weight * static_cast<double>(spec.count());
+    return trial.loss_per_exposure * found->second.exposure.at(group);
+  }
+
+ private:
+  static constexpr int64_t kTrialColumns = 512;
+  static constexpr int64_t kTrialRows = 64;
+
+  struct Trial {
+    double loss_per_weight;
+    double loss_per_exposure;
+  };
+
+  const Trial& trial_of(const Grid& grid, int64_t columns) {
+    const auto [entry, fresh] = trials_.try_emplace({grid.name(), columns});
+    if (!fresh) return entry->second;
+    const RoundingTask task{.weights = Random(0).normal({kTrialRows, columns}),
+                            .row_weights = at::ones({kTrialRows}),
+                            .column_weights = at::ones({columns})};
+    const double loss =
+        sweep(task.weights, Metric::diagonal(task.column_weights), Metric::diagonal(task.row_weights), grid).loss;
+    return entry->second = {.loss_per_weight = loss / static_cast<double>(task.weights.numel()),
+                            .loss_per_exposure = loss / exposures(task).at(grid.tiling().group)};
+  }
+
+  const SensitivityMap& sensitivities_;
+  std::map<std::pair<std::string, int64_t>, Trial> trials_;
+};
+
+int64_t grid_bytes(const Grid& grid, const TensorSpec& spec) {
+  return grid.bytes(spec.rows(), spec.columns()).value_or(0);
+}
+
+/// What the budget has beyond the budgeted matrices that `counts` accepts.
+template <typename Predicate>
+int64_t budget_left(const PlanRequest& request, const Plan& plan, Predicate counts) {
+  int64_t left = request.budget.value_or(0);
+  for (size_t index = 0; index < plan.matrices.size(); ++index) {
+    if (request.items[index].budgeted && counts(request.items[index])) left -= plan.matrices[index].bytes;
+  }
+  return left;
+}
+
+void choose_from_menus(const PlanRequest& request, const SensitivityMap& sensitivities, Plan& plan) {
+  LossModel model(sensitivities);
+  std::map<std::string, size_t> list_of_tie;
+  std::vector<std::vector<Option>> lists;
+  for (const PlanItem& item : request.items) {
+    if (item.choices.size() < 2) continue;
+    const auto [tie, fresh] = list_of_tie.try_emplace(item.tie, lists.size());
+    if (fresh) lists.emplace_back(item.choices.size());
+    for (size_t choice = 0; choice < item.choices.size(); ++choice) {
+      lists[tie->second][choice].bytes += grid_bytes(*item.choices[choice], item.spec);
+      lists[tie->second][choice].loss += model.loss(item.spec, *item.choices[choice]);
+    }
+  }
+  const std::vector<size_t> chosen =
+      allocate(lists, budget_left(request, plan, [](const PlanItem& item) { return item.choices.size() < 2; }));
+  for (size_t index = 0; index < request.items.size(); ++index) {
+    const PlanItem& item = request.items[index];
+    if (item.choices.size() < 2) continue;
+    PlannedMatrix& matrix = plan.matrices[index];
+    matrix.grid = item.choices[chosen[list_of_tie[item.tie]]];
+    matrix.bytes = grid_bytes(*matrix.grid, item.spec);
+    if (!sensitivities.empty()) matrix.predicted_kl = model.loss(item.spec, *matrix.grid);
+  }
+}
+
+/// The study's rule: each layer takes the largest rank that keeps it within the common bits per weight, and at least 1.
+void fill_with_rank(const PlanRequest& request, Plan& plan) {
+  double weights = 0;
+  for (const PlanItem& item : request.items) weights += item.low_rank ? static_cast<double>(item.spec.count()) : 0;
+  const double bytes_per_weight =
+      static_cast<double>(budget_left(request, plan, [](const PlanItem& item) { return !item.low_rank; })) / weights;
+  for (size_t index = 0; index < request.items.size(); ++index) {
+    if (!request.items[index].low_rank) continue;
+    PlannedMatrix& matrix = plan.matrices[index];
+    const int64_t per_rank = 2 * (matrix.spec.rows() + matrix.spec.columns());
+    const auto share = static_cast<int64_t>(bytes_per_weight * static_cast<double>(matrix.spec.count()));
+    matrix.rank =
+        std::clamp<int64_t>((share - matrix.bytes) / per_rank, 1, std::min(matrix.spec.rows(), matrix.spec.columns()));
+    matrix.bytes += matrix.rank * per_rank;
+  }
+  if (const int64_t left = budget_left(request, plan, [](const PlanItem&) { return true; }); left < 0) {
+    refuse(
+        "that size is {} too small for a rank of 1 in every layer; raise it by {:.4f} bits per weight, or add "
+        "--set low_rank=false",
+        size_text(-left), (-8 * static_cast<double>(left) / weights) + 5e-5);
+  }
+}
+
+void share_among_flexible(const PlanRequest& request, Plan& plan) {
+  plan.flexible_bytes = budget_left(request, plan, [](const PlanItem& item) { return !item.flexible(); });
+  double weights = 0;
+  bool measured = true;
+  for (const PlannedMatrix& matrix : plan.matrices) {
+    weights += matrix.flexible ? static_cast<double>(matrix.spec.count()) : 0;
+    measured = measured && (!matrix.flexible || matrix.forecast);
+  }
+  const double loss_per_weight = measured ? RateControl(plan).loss_per_weight() : 0;
+  for (PlannedMatrix& matrix : plan.matrices) {
+    if (!matrix.flexible) continue;
+    const auto count = static_cast<double>(matrix.spec.count());
+    matrix.bytes = static_cast<int64_t>(static_cast<double>(plan.flexible_bytes) * count / weights);
+    if (!matrix.forecast) continue;
+    matrix.rank = matrix.forecast->rank;
+    matrix.bytes = static_cast<int64_t>(matrix.forecast->bytes_at(loss_per_weight));
+    matrix.predicted_kl = loss_per_weight * count;
+  }
+}
+
+}  // namespace
+
+const PlannedMatrix& Plan::at(const TensorSpec& spec) const {
+  const auto found = std::ranges::find(
+      matrices, spec.name, [](const PlannedMatrix& matrix) -> const std::string& { return matrix.spec.name; });
+  TORCH_INTERNAL_ASSERT(found != matrices.end());
+  return *found;
+}
+
+Plan make_plan(const PlanRequest& request, const SensitivityMap& sensitivities) {
+  Plan plan{.other_bytes = request.other_bytes};
+  for (const PlanItem& item : request.items) {
+    PlannedMatrix matrix{.spec = item.spec, .bytes = item.dense_bytes, .flexible = item.flexible()};
+    if (!item.choices.empty()) {
+      matrix.grid = item.choices[0];
+      matrix.bytes = grid_bytes(*matrix.grid, item.spec);
+    }
+    if (matrix.flexible && sensitivities.contains(item.spec.name))
+      matrix.forecast = sensitivities.at(item.spec.name).forecast;
+    plan.matrices.push_back(std::move(matrix));
+  }
+  choose_from_menus(request, sensitivities, plan);
+  if (request.has_flexible()) {
+    share_among_flexible(request, plan);
+  } else if (request.budget && std::ranges::any_of(request.items, &PlanItem::low_rank)) {
+    fill_with_rank(request, plan);
+  }
+  return plan;
+}
+
+Layer describe_layer(const PlannedMatrix& matrix) {
+  return {.name = matrix.spec.module(),
+          .grid = matrix.grid ? matrix.grid->name() : kDenseCodec,
+          .rank = matrix.rank,
+          .bytes = matrix.bytes,
+          .predicted_kl = matrix.predicted_kl};
+}
+
+Sizes describe_sizes(const Plan& plan, const std::vector<Layer>& layers) {
+  Sizes sizes;
+  int64_t file_bytes = plan.other_bytes;
+  double bits = 0;
+  double weights = 0;
+  for (size_t index = 0; index < layers.size(); ++index) {
+    const PlannedMatrix& matrix = plan.matrices[index];
+    Layer layer = layers[index];
+    layer.bpw = 8 * static_cast<double>(layer.bytes) / static_cast<double>(matrix.spec.count());
+    file_bytes += layer.bytes;
+    if (matrix.spec.block < 0) {
+      if (matrix.grid) sizes.tables.push_back(layer);
+      continue;
+    }
+    bits += 8 * static_cast<double>(layer.bytes);
+    weights += static_cast<double>(matrix.spec.count());
+    sizes.layers.push_back(layer);
+  }
+  sizes.bpw = bits / weights;
+  sizes.file_bytes = file_bytes;
+  return sizes;
+}
+
+Sizes describe_sizes(const Plan& plan) {
+  std::vector<Layer> layers(plan.matrices.size());
+  std::ranges::transform(plan.matrices, layers.begin(), describe_layer);
+  return describe_sizes(plan, layers);
+}
+
+}  // namespace chmc

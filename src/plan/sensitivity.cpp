@@ -1,0 +1,103 @@
+#include "plan/sensitivity.h"
+
+#include <spdlog/spdlog.h>
+
+#include <utility>
+
+#include "format/safetensors.h"
+
+namespace chmc {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EntropyForecast, rank, bytes, first_log_loss)
+
+namespace {
+
+constexpr const char* kSummaryFile = "summary.json";
+
+Json summarise(const RoundingTask& task, const Recipe& recipe, bool forecasts) {
+  if (forecasts) return {{"forecast", forecast_entropy(task, recipe.low_rank)}};
+  return {{"exposure", exposures(task)}};
+}
+
+void record(const SharedEvidence& evidence, const Recipe& recipe, const SensitivityOptions& options,
+            const fs::path& folder, Json& summary) {
+  const InputStatistics& input = evidence.input;
+  const bool is_table = evidence.matrices[0].block < 0;
+  const Tensor pivots =
+      Solver(input, {}, recipe.solver_options(input.tokens, input.mean.size(0), options.seed)).pivots();
+  const Tensor scales = recipe.fold && !is_table && !options.forecasts
+                            ? balancing_scales(pivots, column_spread(evidence.weights))
+                            : Tensor();
+  const Tiling tiling = options.forecasts ? find_grid(kEntropyCodec)->tiling() : Tiling();
+  for (size_t index = 0; index < evidence.matrices.size(); ++index) {
+    const Tensor& weights = evidence.weights[index];
+    const Tensor& gradients = evidence.gradients[index];
+    const RoundingTask task{
+        .weights = scales.defined() ? weights * scales : weights,
+        .row_weights = row_costs(row_metric(gradients, recipe.row_shrinkage, !tiling.rows_in_order), tiling),
+        .column_weights = scales.defined() ? pivots / scales.square() : pivots};
+    summary[evidence.matrices[index].name] = summarise(task, recipe, options.forecasts);
+    TensorMap kept{{"gradients", gradients}};
+    if (is_table)
+      kept.insert({{"covariance", input.covariance}, {"mean", input.mean}, {"tokens", at::tensor({input.tokens})}});
+    save_tensors(folder / evidence.matrices[index].name, kept);
+  }
+}
+
+}  // namespace
+
+std::map<int64_t, double> exposures(const RoundingTask& task) {
+  std::map<int64_t, double> exposure;
+  Tensor peaks = task.weights.abs().t().contiguous();  // [groups, rows]
+  Tensor weights = task.column_weights.to(at::kDouble);
+  const auto merge = [&](int64_t count, int64_t group) {
+    peaks = peaks.unflatten(0, {-1, count}).amax(1);
+    weights = weights.view({-1, count}).sum(1);
+    exposure[group] = to_number(peaks.to(at::kDouble).square().mv(task.row_weights.to(at::kDouble)).dot(weights)) / 2;
+  };
+  for (int64_t group = 16; group <= 128 && task.weights.size(1) % group == 0; group *= 2)
+    merge(group == 16 ? 16 : 2, group);
+  merge(peaks.size(0), 0);
+  return exposure;
+}
+
+Sensitivities::Sensitivities(fs::path folder, const Model& model, const Tensor& tokens, const Recipe& recipe,
+                             const SensitivityOptions& options)
+    : folder_(std::move(folder)), device_(options.device) {
+  const fs::path summary_file = folder_ / kSummaryFile;
+  if (fs::exists(summary_file)) {
+    spdlog::info("reusing the sensitivities in {}", folder_.string());
+  } else {
+    fs::remove_all(folder_);
+    fs::create_directories(folder_);
+    Json summary;
+    measure_gradients(model, tokens,
+                      {.whole = recipe.two_sided,
+                       .tables = options.tables,
+                       .temper_sinks = recipe.temper_sinks,
+                       .seed = options.seed,
+                       .device = options.device},
+                      folder_,
+                      [&](const SharedEvidence& evidence) { record(evidence, recipe, options, folder_, summary); });
+    write_file(summary_file, summary.dump());
+  }
+  const Json summary = parse_json(read_file(summary_file), summary_file.string());
+  for (const auto& [name, entry] : summary.items()) {
+    Sensitivity& sensitivity = summaries_[name];
+    if (entry.contains("forecast")) sensitivity.forecast = entry["forecast"].get<EntropyForecast>();
+    if (entry.contains("exposure")) entry["exposure"].get_to(sensitivity.exposure);
+  }
+}
+
+Tensor Sensitivities::gradients(const TensorSpec& matrix) const {
+  return SafetensorsReader(folder_ / matrix.name).read("gradients").to(device_);
+}
+
+InputStatistics Sensitivities::table_input(const TensorSpec& table) const {
+  const SafetensorsReader file(folder_ / table.name);
+  return {.covariance = file.read("covariance").to(device_),
+          .mean = file.read("mean").to(device_),
+          .tokens = file.read("tokens").item<int64_t>()};
+}
+
+}  // namespace chmc
