@@ -48,8 +48,6 @@ const std::vector<Preset>& presets() {
   // clang-format off
   static const std::vector<Preset> all = {
       {"Q2_K_S", GGML_TYPE_Q2_K, {{kValue, kGroupedQuery, k4}, {kDown, kFirstEighth, k4}}},
-      {"Q2_K", GGML_TYPE_Q2_K, {{kValue, kGroupedQuery, k4}, {kValue, kAll, k3}, {kAttentionOutput, kAll, k3},
-                                {kDown, kAll, k3}}},
       {"IQ3_XS", GGML_TYPE_IQ3_S, {{kValue, kGroupedQuery, k4}, {kQuery, kAll, kXxs}, {kKey, kAll, kXxs},
                                    {kGate, kInner, kXxs}, {kUp, kInner, kXxs}, {kGateUp, kInner, kXxs}}},
       {"Q3_K_S", k3, {}},
@@ -58,7 +56,6 @@ const std::vector<Preset>& presets() {
       {"Q3_K_M", k3, {{kValue, kFirstTwo, k5}, {kValue, kAll, k4}, {kAttentionOutput, kAll, k4},
                       {kDown, kFirstSixteenth, k5}, {kDown, kAll, k4}}},
       {"Q3_K_L", k3, {{kValue, kAll, k5}, {kAttentionOutput, kAll, k5}, {kDown, kAll, k5}}},
-      {"IQ4_XS", GGML_TYPE_IQ4_XS, {{kValue, kGroupedQuery, k5}}},
       {"Q4_K_S", k4, {{kValue, kFirstFour, k5}, {kDown, kFirstEighth, k5}}},
       {"Q4_K_M", k4, {{kValue, kSpread, k6}, {kDown, kSpread, k6}}},
       {"Q5_K_S", k5, {}},

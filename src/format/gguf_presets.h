@@ -8,10 +8,10 @@
 
 namespace chmc {
 
-/// The presets of llama-quantize that mix types, smallest first. Q2_K and IQ4_XS also name single types.
+/// The presets of llama-quantize whose names are not those of one of our types, smallest first.
 std::vector<std::string> gguf_preset_names();
 
-/// About the size of the file that llama-quantize makes of this model under a preset, given an importance matrix.
+/// About the size of the file that llama-quantize makes of this model under a preset.
 /// The name may be in any case; an unknown one is refused with the nearest match.
 int64_t gguf_preset_bytes(const Model& model, const std::string& preset);
 

@@ -216,7 +216,7 @@ TEST_F(GgufTest, ShardsLoadInLlamaCppAndStayWithinTheirLimit) {
 
 TEST_F(GgufTest, PresetSizesAreThoseOfLlamaQuantize) {
   const std::map<std::string, llama_ftype> presets = {
-      {"Q2_K", LLAMA_FTYPE_MOSTLY_Q2_K},     {"Q3_K_M", LLAMA_FTYPE_MOSTLY_Q3_K_M},
+      {"Q3_K_S", LLAMA_FTYPE_MOSTLY_Q3_K_S}, {"Q3_K_M", LLAMA_FTYPE_MOSTLY_Q3_K_M},
       {"Q3_K_L", LLAMA_FTYPE_MOSTLY_Q3_K_L}, {"q4_k_s", LLAMA_FTYPE_MOSTLY_Q4_K_S},
       {"Q4_K_M", LLAMA_FTYPE_MOSTLY_Q4_K_M}, {"Q5_K_M", LLAMA_FTYPE_MOSTLY_Q5_K_M}};
   const Model model = tiny("llama", R"({"intermediate_size": 256, "num_hidden_layers": 9, "num_key_value_heads": 1})");
