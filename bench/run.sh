@@ -5,7 +5,9 @@ source "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../scripts/environment.sh"
 
 set_up_toolchain
 set_up_runtimes
+conda_packages "$cache/time" time
 python_packages bench llmcompressor==0.15.0 auto-round==0.16.1 matplotlib
 [[ ${CHMC_BIN:-} ]] || build_targets chmc-quantize chmc-eval-ppl chmc-bpw chmc-export
 
-PATH=$(realpath "${CHMC_BIN:-$build/bin}"):$toolchain/bin:$PATH exec "$peers/bin/python" "$root/bench/main.py" "$@"
+PATH=$(realpath "${CHMC_BIN:-$build/bin}"):$toolchain/bin:$cache/time/bin:$PATH
+exec "$peers/bin/python" "$root/bench/main.py" "$@"

@@ -1,7 +1,6 @@
 """Runs and measures commands, and keeps each result so that a stopped benchmark goes on where it was."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 type Command = Sequence[str | int | float | Path]
@@ -48,20 +48,17 @@ def remove(path: Path) -> None:
 
 
 def measure(command: list[str], inputs: list[float], log: Path) -> Run:
-    # A child's peak memory starts from this process's, which therefore never imports torch.
-    started = time.perf_counter()
-    with (
-        log.open("w") as stderr,
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr) as process,
-    ):
-        assert process.stdout is not None
-        stdout = process.stdout.read().decode(errors="replace")
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
-        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise StepError(f"{command[0]} ended with status {process.returncode}: {last_line} (see {log})")
-    return Run(command, inputs, time.time(), time.perf_counter() - started, usage.ru_maxrss / 1024, stdout)
+    # A child's peak memory starts from its parent's, so a small program has to stand between.
+    with NamedTemporaryFile("r") as peak_kib, log.open("w") as stderr:
+        timed = ["time", "--format=%M", f"--output={peak_kib.name}", *command]
+        started = time.perf_counter()
+        result = subprocess.run(timed, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr, check=False)
+        seconds = time.perf_counter() - started
+        if result.returncode != 0:
+            last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise StepError(f"{command[0]} ended with status {result.returncode}: {last_line} (see {log})")
+        peak_mib = int(peak_kib.read()) / 1024
+    return Run(command, inputs, time.time(), seconds, peak_mib, result.stdout.decode(errors="replace"))
 
 
 class Steps:
