@@ -1,6 +1,5 @@
 // How fast one core unpacks a .chmc file: reading, checksums and decoding to fp32, over its coded matrices.
 
-#include <ATen/Parallel.h>
 #include <fmt/format.h>
 
 #include <cstdint>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "base/check.h"
+#include "base/runtime.h"
 #include "format/chmc_container.h"
 #include "format/open.h"
 #include "format/safetensors.h"
@@ -49,7 +49,7 @@ void measure(const fs::path& path) {
 int main(int argc, char** argv) {
   try {
     if (argc != 2) chmc::refuse("usage: chmc-decode-speed FILE.chmc");
-    at::set_num_threads(1);
+    chmc::start_runtime({.device = "cpu", .threads = 1});
     chmc::measure(argv[1]);
     return 0;
   } catch (const std::exception& error) {

@@ -1,6 +1,5 @@
 #include <ATen/Parallel.h>
 
-#include <atomic>
 #include <bit>
 #include <cstring>
 #include <span>
@@ -103,6 +102,23 @@ std::vector<uint16_t> padded(Bytes bytes) {
   return words;
 }
 
+/// Finds the symbol and the range of each lane's slot. Not inlined: amid vector code, compilers copy its inputs about.
+[[gnu::noinline]] void look_up(const Table* const* tables, const uint32_t* contexts, const uint32_t* states,
+                               int64_t lanes, uint32_t* symbols, uint32_t* ranges) {
+  const auto look_up_lane = [&](int64_t lane) {
+    const Table& chosen = *tables[contexts[lane]];
+    const uint32_t symbol = chosen.symbols[states[lane] % kSlots];
+    ranges[lane] = std::bit_cast<uint32_t>(chosen.ranges[symbol]);
+    symbols[lane] = symbol;
+  };
+  if (lanes == kLanes) {
+#pragma GCC unroll 32
+    for (int64_t lane = 0; lane < kLanes; ++lane) look_up_lane(lane);
+  } else {
+    for (int64_t lane = 0; lane < lanes; ++lane) look_up_lane(lane);
+  }
+}
+
 /// Decodes a block row by row, in short passes of which most are vector loops.
 class BlockDecoder {
  public:
@@ -118,17 +134,21 @@ class BlockDecoder {
   }
 
   CHMC_INLINE void decode(float* matrix) {
-    const int32_t top_level = *std::max_element(column_levels_, column_levels_ + width_);
     for (int64_t row = block_.extent.top; row < block_.extent.top + block_.extent.height; ++row) {
+      float* values = matrix + (row * plane_.layout.columns.size()) + block_.extent.left;
       find_contexts(plane_.row_levels[row]);
       int64_t column = 0;
-      for (; column + kLanes <= width_; column += kLanes) read_turn(column, kLanes);
+      for (; column + kLanes <= width_; column += kLanes) {
+        __builtin_prefetch(values + column, 1);
+        __builtin_prefetch(values + column + (kLanes / 2), 1);
+        read_turn(column, kLanes);
+      }
       if (column < width_) read_turn(column, width_ - column);
-      if (raw_bits(level_of(plane_.row_levels[row], top_level)) > 0) append_raw_bits();
+
       if (words_used_ * sizeof(uint16_t) > block_.words.size() || raw_bits_used_ > 8 * block_.raw_words.size()) {
         refuse_damaged_stream();
       }
-      write_row(plane_.row_steps[row], matrix + (row * plane_.layout.columns.size()) + block_.extent.left);
+      write_row(plane_.row_steps[row], values);
     }
     if (words_used_ * sizeof(uint16_t) != block_.words.size() || escapes_used_ != block_.escapes.size() ||
         std::ranges::count(states_, kStateFloor) != block_.extent.lanes()) {
@@ -148,20 +168,12 @@ class BlockDecoder {
 
   /// Reads one symbol on each of the first `lanes` states, for the columns from `first` on.
   CHMC_INLINE void read_turn(int64_t first, int64_t lanes) {
-    const Table* const* tables = plane_.tables.data();
     uint32_t* halves = &halves_[first];
-#pragma GCC unroll 32
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      const Table& chosen = *tables[contexts_[first + lane]];
-      const uint32_t symbol = chosen.symbols[states_[lane] % kSlots];
-      halves[lane] = symbol;
-      ranges_[lane] = std::bit_cast<uint32_t>(chosen.ranges[symbol]);
-    }
-    // Keeps the compiler from assembling vectors lane by lane, which is slower than reading them back.
-    std::atomic_signal_fence(std::memory_order_seq_cst);
+    look_up(plane_.tables.data(), &contexts_[first], states_.data(), lanes, halves, ranges_.data());
     uint32_t drained = 0;
     uint32_t escaped = 0;
-#pragma omp simd reduction(| : drained, escaped)
+    uint32_t wide = 0;
+#pragma omp simd reduction(| : drained, escaped, wide)
     for (int32_t lane = 0; lane < static_cast<int32_t>(lanes); ++lane) {
       const uint32_t range = ranges_[lane];
       const uint32_t state =
@@ -169,6 +181,7 @@ class BlockDecoder {
       states_[lane] = state;
       drained |= state < kStateFloor ? kLaneBits[lane] : 0;
       escaped |= halves[lane] == kEscapeSymbol ? kLaneBits[lane] : 0;
+      wide |= contexts_[first + lane] >= 2 * kFirstRawLevel ? kLaneBits[lane] : 0;
       halves[lane] -= kZeroSymbol;
     }
     for (; drained != 0; drained &= drained - 1) {
@@ -176,6 +189,7 @@ class BlockDecoder {
       state = (state << kWordBits) | words_[words_used_++];
     }
     for (; escaped != 0; escaped &= escaped - 1) read_escape(first + std::countr_zero(escaped));
+    for (; wide != 0; wide &= wide - 1) append_raw_bits(first + std::countr_zero(wide));
   }
 
   void read_escape(int64_t column) {
@@ -185,14 +199,12 @@ class BlockDecoder {
     halves_[column] = beyond + (beyond > 0 ? chosen.highest : chosen.lowest);
   }
 
-  CHMC_INLINE void append_raw_bits() {
-    for (int64_t column = 0; column < width_; ++column) {
-      const int32_t bits = raw_bits(static_cast<int32_t>(contexts_[column] / 2));
-      uint32_t window = 0;
-      std::memcpy(&window, &raw_words_[raw_bits_used_ / kWordBits], sizeof(window));
-      halves_[column] = (halves_[column] << bits) | ((window >> (raw_bits_used_ % kWordBits)) & ((1U << bits) - 1));
-      raw_bits_used_ += bits;
-    }
+  CHMC_INLINE void append_raw_bits(int64_t column) {
+    const int32_t bits = raw_bits(static_cast<int32_t>(contexts_[column] / 2));
+    uint32_t window = 0;
+    std::memcpy(&window, &raw_words_[raw_bits_used_ / kWordBits], sizeof(window));
+    halves_[column] = (halves_[column] << bits) | ((window >> (raw_bits_used_ % kWordBits)) & ((1U << bits) - 1));
+    raw_bits_used_ += bits;
   }
 
   CHMC_INLINE void write_row(float row_step, float* values) {
@@ -219,12 +231,12 @@ class BlockDecoder {
   size_t words_used_;
   size_t raw_bits_used_ = 0;
   size_t escapes_used_ = 0;
-  std::array<uint32_t, kLanes> states_{};
-  std::array<uint32_t, kLanes> ranges_{};  // each a Table::Range
+  alignas(64) std::array<uint32_t, kLanes> states_{};
+  alignas(64) std::array<uint32_t, kLanes> ranges_{};  // each a Table::Range
   // By column. A half is a code without its parity; it is unsigned, so that in a damaged stream it only wraps.
-  std::array<uint32_t, kBlockSide> trellis_{};
-  std::array<uint32_t, kBlockSide> contexts_{};
-  std::array<uint32_t, kBlockSide> halves_{};
+  alignas(64) std::array<uint32_t, kBlockSide> trellis_{};
+  alignas(64) std::array<uint32_t, kBlockSide> contexts_{};
+  alignas(64) std::array<uint32_t, kBlockSide> halves_{};
 };
 
 CHMC_VECTORISED void decode_block(const StoredPlane& plane, const StoredBlock& block, float* matrix) {

@@ -27,6 +27,7 @@ constexpr uint32_t kStateFloor = 1U << kWordBits;
 /// An entry's level says how wide its code's distribution is: one step at kUnitLevel, and twice that 8 levels up.
 constexpr int32_t kLevels = 192;
 constexpr int32_t kUnitLevel = 24;
+constexpr int32_t kFirstRawLevel = 64;
 constexpr int32_t kGainUnit = 1024;
 constexpr int32_t kMaxGain = 2 * kGainUnit;
 
@@ -35,7 +36,7 @@ CHMC_INLINE int32_t level_of(int32_t row_level, int32_t column_level) {
 }
 
 /// How many low bits of a halved code go uncoded at this level.
-CHMC_INLINE int32_t raw_bits(int32_t level) { return std::max((level / 8) - 7, 0); }
+CHMC_INLINE int32_t raw_bits(int32_t level) { return std::max((level - kFirstRawLevel + 8) >> 3, 0); }
 
 /// 2^(exponent / 8), the same on every machine.
 float power_of(int32_t exponent);
