@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -44,9 +43,8 @@ int64_t float_bytes(const TensorSpec& spec, at::ScalarType type) {
 class WeightsWriter {
  public:
   WeightsWriter(const StoredModel& model, int64_t shard_bytes) : model_(model) {
-    const std::vector<TensorSpec> specs = model.source.architecture.tensors();
-    packed_ = std::ranges::any_of(specs, [&](const TensorSpec& spec) { return is_packed(spec); });
-    for (const TensorSpec& spec : specs) {
+    for (const TensorSpec& spec : model.source.architecture.tensors()) {
+      packed_ = packed_ || is_packed(spec);
       const int64_t room = header_room(spec, is_packed(spec));
       const int64_t bytes = room + data_bytes(spec);
       if (shards_.empty() || frame_bytes() + shards_.back().bytes + bytes > shard_bytes) shards_.emplace_back();
@@ -57,8 +55,6 @@ class WeightsWriter {
   }
 
   bool packed() const { return packed_; }
-  /// The type that holds every float written so far.
-  at::ScalarType float_type() const { return float_type_.value_or(model_.source.float_type); }
 
   /// Returns the size of the shards.
   int64_t write(const fs::path& folder) {
@@ -87,11 +83,7 @@ class WeightsWriter {
 
   int64_t data_bytes(const TensorSpec& spec) const {
     const Model& source = model_.source;
-    if (!is_packed(spec)) {
-      // An export keeps each tensor's own type, which is fp32 for decoded ones and often for vectors.
-      const bool may_be_wide = !packed_ && (source.quantized || spec.shape.size() == 1);
-      return float_bytes(spec, may_be_wide ? at::kFloat : source.float_type);
-    }
+    if (!is_packed(spec)) return float_bytes(spec, source.float_type);
     const std::string codec = model_.codec(spec);
     if (!scheme_of_grid(codec)) refuse("a folder cannot hold {} as {}; write a .chmc file", spec.name, codec);
     return kShapeBytes + find_grid(codec, source.float_type)->bytes(spec.rows(), spec.columns()).value_or(0);
@@ -110,11 +102,10 @@ class WeightsWriter {
     return writer.finish(shard_metadata());
   }
 
-  TensorMap stored_tensors(const TensorSpec& spec) {
+  TensorMap stored_tensors(const TensorSpec& spec) const {
     const Encoded encoded = model_.tensor(spec);
     if (!is_packed(spec)) {
-      const Tensor values = packed_ ? decode(encoded).to(model_.source.float_type) : decode(encoded);
-      float_type_ = c10::promoteTypes(float_type_.value_or(values.scalar_type()), values.scalar_type());
+      const Tensor values = decode(encoded).to(model_.source.float_type);
       return {{spec.name, spec.transposed ? values.t() : values}};
     }
     if (encoded.parts.size() != 2) {
@@ -128,16 +119,15 @@ class WeightsWriter {
   const StoredModel& model_;
   bool packed_ = false;
   std::vector<Shard> shards_;
-  std::optional<at::ScalarType> float_type_;
   StringMap places_;  // the file of each tensor
   int64_t tensor_bytes_ = 0;
 };
 
-void write_config(const StoredModel& model, const WeightsWriter& weights, const fs::path& folder) {
-  Json config = with_float_type(model.source.config, weights.float_type());
+void write_config(const StoredModel& model, bool packed, const fs::path& folder) {
+  Json config = with_float_type(model.source.config, model.source.float_type);
   config.erase("auto_map");       // It names Python files, which are not carried over.
   config.erase("_name_or_path");  // Often a path on someone's machine.
-  if (weights.packed()) config["quantization_config"] = quantization_config(model);
+  if (packed) config["quantization_config"] = quantization_config(model);
   write_file(folder / kConfigFile, pretty_json(config));
 }
 
@@ -219,7 +209,7 @@ class FolderFormat final : public Format {
     WeightsWriter weights(model, shard_bytes_);
     fs::create_directories(path);
     const int64_t bytes = weights.write(path);
-    write_config(model, weights, path);
+    write_config(model, weights.packed(), path);
     write_side_files(model.source.side_files, path);
     annotate(model, path);
     return bytes;

@@ -126,9 +126,10 @@ TEST_F(FolderWriter, StoresATiedHeadOnceAndOnlyRealSideFiles) {
   EXPECT_FALSE(fs::exists(scratch_ / "escaped"));
 }
 
-TEST_F(FolderWriter, AnExportKeepsTypesAndTurnsConv1dBack) {
-  const StoredModel packed = stored(tiny_config("gpt2"));
-  const auto decoded = [&](const TensorSpec& spec) { return encode_dense(decode(packed.tensor(spec))); };
+TEST_F(FolderWriter, AnExportNamesItsTypeAndTurnsConv1dBack) {
+  StoredModel packed = stored(tiny_config("gpt2"));
+  packed.source.float_type = at::kFloat;
+  const auto decoded = [&](const TensorSpec& spec) { return encode_dense(decode(packed.tensor(spec)).to(at::kFloat)); };
   write_and_compare(
       {.source = packed.source, .tensor = decoded, .codec = [](const TensorSpec&) { return kDenseCodec; }});
   const Json config = Json::parse(read_file(out_ / "config.json"));
@@ -136,7 +137,7 @@ TEST_F(FolderWriter, AnExportKeepsTypesAndTurnsConv1dBack) {
   EXPECT_FALSE(config.contains("quantization_config"));
   const SafetensorsReader file(out_ / "model.safetensors");
   EXPECT_THAT(file.entries().at("transformer.h.0.attn.c_attn.weight").shape, testing::ElementsAre(64, 192));
-  EXPECT_EQ(file.entries().at("transformer.wte.weight").type, "BF16");
+  EXPECT_EQ(file.entries().at("transformer.wte.weight").type, "F32");
 }
 
 TEST_F(FolderWriter, TheCardGainsTheLossAndKeepsUsersTextInert) {

@@ -94,6 +94,11 @@ def quantize(chmc, tmp_path):
     return run
 
 
+def narrow_unless_routed(family, dtype):
+    """transformers rounds unpacked experts to their scales' type even in an fp32 model, which would hide errors."""
+    return torch.float32 if family in ("qwen3_moe", "mixtral") else dtype
+
+
 def assert_same(ours, theirs):
     assert theirs.std() > 0.3
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
@@ -125,7 +130,7 @@ def test_logits_of_the_text_part_of_a_multimodal_checkpoint(our_logits, tmp_path
 
 @pytest.mark.parametrize("name", [name for name in WHOLE_MODELS if name != "gpt2"])
 def test_quantized_folder(name, our_logits, quantize, tmp_path):
-    model = save_checkpoint(tmp_path / "model", WHOLE_MODELS[name], torch.bfloat16)
+    model = save_checkpoint(tmp_path / "model", WHOLE_MODELS[name], narrow_unless_routed(name, torch.bfloat16))
     # Half the layers at each width, so that a target which selects the wrong ones cannot go unnoticed.
     output = quantize(model, "out", "--bits", 8, "--group", 32, "--layer", r"layers\.1\.self_attn=int4-g64")
     assert len(read_config(output)["quantization_config"]["config_groups"]) == 2
@@ -139,7 +144,7 @@ def test_quantized_folder(name, our_logits, quantize, tmp_path):
 def test_chmc_file_and_its_export(name, chmc, our_logits, quantize, tmp_path):
     model = save_checkpoint(tmp_path / "model", WHOLE_MODELS[name], torch.bfloat16)
     stored = quantize(model, "out.chmc", "--bpw", 6, "--recipe", "fast")
-    chmc("export", stored, "-o", tmp_path / "dense")
+    chmc("export", stored, "-o", tmp_path / "dense", "--type", "F32")
     theirs = transformers_logits(tmp_path / "dense")
     assert_same(our_logits(stored), theirs)
     assert divergence(transformers_logits(model), theirs) < 0.03
@@ -150,6 +155,8 @@ VARIANTS = {
     "planned-experts": ("qwen3_moe", {"num_hidden_layers": 3, "mlp_only_layers": [1]}, ["--bpw", 6]),
     "packed-head": ("llama", {}, ["--bits", 4, "--group", 32, "--layer", "lm_head=int8-g32"]),
     "kept-layers": ("llama", {}, ["--bits", 4, "--group", 32, "--layer", r"layers\.0\.mlp=keep"]),
+    "kept-experts": ("mixtral", {}, ["--bits", 4, "--group", 32, "--layer", "experts=keep"]),
+    "only-experts": ("qwen3_moe", {}, ["--bits", 4, "--group", 0, "--layer", "self_attn=keep"]),
     "three-bits": ("llama", {}, ["--bits", 3, "--group", 32]),
     "odd-width": ("llama", {"intermediate_size": 171, "mlp_bias": True}, ["--bpw", 5]),
 }
@@ -158,7 +165,9 @@ VARIANTS = {
 @pytest.mark.parametrize("name", VARIANTS)
 def test_folder_variants_load(name, our_logits, quantize, tmp_path):
     family, changes, options = VARIANTS[name]
-    model = save_checkpoint(tmp_path / "model", tiny_config(family, **changes), torch.float16)
+    model = save_checkpoint(
+        tmp_path / "model", tiny_config(family, **changes), narrow_unless_routed(family, torch.float16)
+    )
     output = quantize(model, "out", "--recipe", "fast", *options)
     assert_same(our_logits(output), transformers_logits(output))
 
