@@ -156,6 +156,15 @@ void reconcile_ties(std::vector<PlanItem>& items) {
   for (PlanItem& item : items) item.choices = common[item.tie];
 }
 
+/// In a packed folder transformers looks only for packed experts, and fills dense ones with random numbers.
+void check_folder_experts(const std::vector<PlanItem>& items) {
+  const auto dense_expert = [](const PlanItem& item) { return item.spec.expert >= 0 && item.choices.empty(); };
+  const auto rounded = [](const PlanItem& item) { return !item.choices.empty(); };
+  if (std::ranges::any_of(items, dense_expert) && std::ranges::any_of(items, rounded)) {
+    refuse("transformers cannot load dense experts from a quantized folder; use --layer experts=int8-row instead");
+  }
+}
+
 }  // namespace
 
 void choose_grids(std::vector<PlanItem>& items, const Model& model, FormatKind kind, const Format& format,
@@ -175,6 +184,7 @@ void choose_grids(std::vector<PlanItem>& items, const Model& model, FormatKind k
   }
   for (const std::string& rule : size.layers) pin(rule, items, chooser);
   reconcile_ties(items);
+  if (kind == FormatKind::kFolder) check_folder_experts(items);
 }
 
 }  // namespace chmc

@@ -155,7 +155,7 @@ VARIANTS = {
     "planned-experts": ("qwen3_moe", {"num_hidden_layers": 3, "mlp_only_layers": [1]}, ["--bpw", 6]),
     "packed-head": ("llama", {}, ["--bits", 4, "--group", 32, "--layer", "lm_head=int8-g32"]),
     "kept-layers": ("llama", {}, ["--bits", 4, "--group", 32, "--layer", r"layers\.0\.mlp=keep"]),
-    "kept-experts": ("mixtral", {}, ["--bits", 4, "--group", 32, "--layer", "experts=keep"]),
+    "finer-experts": ("mixtral", {}, ["--bits", 4, "--layer", "experts=int8-row", "--layer", "lm_head=int4-g32"]),
     "only-experts": ("qwen3_moe", {}, ["--bits", 4, "--group", 0, "--layer", "self_attn=keep"]),
     "three-bits": ("llama", {}, ["--bits", 3, "--group", 32]),
     "odd-width": ("llama", {"intermediate_size": 171, "mlp_bias": True}, ["--bpw", 5]),
@@ -170,6 +170,12 @@ def test_folder_variants_load(name, our_logits, quantize, tmp_path):
     )
     output = quantize(model, "out", "--recipe", "fast", *options)
     assert_same(our_logits(output), transformers_logits(output))
+
+
+def test_dense_experts_beside_packed_layers_are_refused(quantize, tmp_path):
+    model = save_checkpoint(tmp_path / "model", tiny_config("mixtral"))
+    with pytest.raises(AssertionError, match="cannot load dense experts"):
+        quantize(model, "out", "--bits", 4, "--layer", "experts=keep")
 
 
 @pytest.mark.parametrize(
