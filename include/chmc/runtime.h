@@ -10,6 +10,7 @@ namespace chmc {
 struct Runtime {
   std::string device = "auto";  // auto, cpu, cuda or cuda:N
   int threads = 0;              // 0 for one on each core
+  bool exact = false;           // multiply in fp32 even where 16-bit fixed point is faster
 };
 
 /// The version, the libraries of this build, and the devices that it can use.

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
+#include <c10/core/CPUAllocator.h>
 #include <torch/version.h>
 #include <unistd.h>
 #ifdef __GLIBC__
@@ -10,10 +11,12 @@
 #endif
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <regex>
 
 #include "base/check.h"
+#include "base/product.h"
 #include "base/suggest.h"
 
 namespace chmc {
@@ -27,11 +30,34 @@ int cuda_devices() {
 #endif
 }
 
+/// Aligns by hand, because glibc cannot reuse a freed aligned block for the next one of its size, and the heap grows.
+class TensorAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    constexpr size_t kAlignment = 64;
+    auto* const block = static_cast<unsigned char*>(std::malloc(bytes + kAlignment));
+    if (block == nullptr) throw std::bad_alloc();
+    const size_t shift = kAlignment - (reinterpret_cast<uintptr_t>(block) % kAlignment);
+    block[shift - 1] = static_cast<unsigned char>(shift);
+    return {block + shift, block + shift, release, c10::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+
+ private:
+  static void release(void* data) {
+    if (auto* const start = static_cast<unsigned char*>(data)) std::free(start - start[-1]);
+  }
+};
+
 /// Tensors of a few megabytes come and go all the time. Mapping each afresh costs a page fault for every 4 kB.
 void keep_freed_memory() {
 #ifdef __GLIBC__
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  static TensorAllocator allocator;
+  c10::SetAllocator(c10::kCPU, &allocator);
 #endif
 }
 
@@ -39,6 +65,7 @@ void keep_freed_memory() {
 
 c10::Device start_runtime(const Runtime& runtime) {
   keep_freed_memory();
+  allow_fixed_point(!runtime.exact);
   if (runtime.threads > 0) at::set_num_threads(runtime.threads);
   const std::string name = lower_case(runtime.device);
   if (name == "cpu" || (name == "auto" && cuda_devices() == 0)) return at::kCPU;

@@ -14,7 +14,8 @@ Tensor sink_tempering(const Tensor& stream) {
 
 BranchMoments::BranchMoments(const Sublayer& sublayer)
     : spec_(*sublayer.spec), experts_per_token_(sublayer.router ? sublayer.architecture->experts_per_token : 1) {
-  for (const Linear& output : sublayer.outputs) moments_.emplace_back(output.weight.size(1), output.weight.options());
+  for (const Linear& output : sublayer.outputs)
+    moments_.emplace_back(output.weight().size(1), output.weight().options());
 }
 
 void BranchMoments::add(const std::vector<Branch>& branches, const Tensor& tempering) {

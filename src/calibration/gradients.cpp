@@ -54,7 +54,9 @@ class HeadGradients {
         random_(options.seed),
         signs_(random_.normal({kSignOffsets + head_.vocabulary()}).sign().to(options.device)),
         inputs_(model.architecture.hidden, signs_.options()),
-        curvature_(at::zeros({head_.vocabulary()}, signs_.options())) {}
+        curvature_(at::zeros({head_.vocabulary()}, signs_.options())) {
+    head_.matrix.prepare_backward(model, model.architecture.head_matrix());
+  }
 
   Tensor at_stream(const Tensor& last_stream) {
     const Tensor stream = last_stream.detach().requires_grad_();
@@ -112,8 +114,8 @@ class SublayerGradients {
         branches_(sublayer),
         at_output_(sublayer.architecture->hidden, options.whole && !sublayer.router, sublayer.norm.gain.options()) {
     for (const Linear& input : sublayer.inputs) {
-      at_inputs_.emplace_back(input.weight.size(0), options.whole && sublayer.spec->kind == SublayerKind::kAttention,
-                              input.weight.options());
+      at_inputs_.emplace_back(input.outputs(), options.whole && sublayer.spec->kind == SublayerKind::kAttention,
+                              input.weight().options());
     }
   }
 
@@ -145,7 +147,7 @@ class SublayerGradients {
     const std::vector<InputStatistics> branches = std::move(branches_).finish();
     for (size_t index = 0; index < at_inputs_.size(); ++index) {
       shared.matrices.push_back(spec.inputs[index].weight);
-      shared.weights.push_back(sublayer_.inputs[index].weight);
+      shared.weights.push_back(sublayer_.inputs[index].weight());
       shared.gradients.push_back(std::move(at_inputs_[index]).finish(shared.input.tokens));
       check_activations(diagonal_of(shared.gradients.back()), shared.matrices.back());
     }
@@ -155,7 +157,7 @@ class SublayerGradients {
     for (size_t index = 0; index < branches.size(); ++index) {
       receive({.input = branches[index],
                .matrices = {spec.outputs[index].weight},
-               .weights = {sublayer_.outputs[index].weight},
+               .weights = {sublayer_.outputs[index].weight()},
                .gradients = {at_output}});
     }
   }
@@ -217,7 +219,8 @@ void measure_gradients(const Model& model, const Tensor& tokens, const GradientO
     return std::move(head).finish();
   }();
   for (size_t index = sublayers; index-- > 0;) {
-    const Sublayer sublayer(model, index, {.device = options.device});
+    Sublayer sublayer(model, index, {.device = options.device});
+    sublayer.prepare_backward(model);
     SublayerGradients backward(sublayer, options);
     for (size_t chunk = 0; chunk < chunks.size(); ++chunk) {
       gradients[chunk] = backward.pass_back(streams.take(key(index, chunk)), gradients[chunk]);

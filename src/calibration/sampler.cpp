@@ -72,7 +72,7 @@ class Generator {
       for (size_t index = 0; index < sublayers_.size(); ++index)
         stream = sublayers_[index](stream, {.cache = &caches[index]});
       const Tensor logits = head_.logits(head_.norm(stream.squeeze(1)));
-      const Tensor totals = logits.sub_(logits.amax(1, /*keepdim=*/true)).exp_().cumsum_(1);
+      const Tensor totals = logits.softmax(1).cumsum_(1);
       const Tensor whole = totals.slice(1, -1);
       if (!whole.isfinite().all().item<bool>()) refuse_non_finite(model_);
       const Tensor drawn = at::searchsorted(totals, draws.narrow(1, position, 1).to(whole.device()) * whole).cpu();
@@ -91,7 +91,7 @@ class Generator {
 
 }  // namespace
 
-SamplingPlan plan_sampling(const Model& model, int64_t sequences, int64_t length, int64_t memory) {
+SamplingPlan plan_sampling(const Model& model, int64_t sequences, int64_t length, int64_t memory, at::Device device) {
   const Architecture& architecture = model.architecture;
   int64_t weights = architecture.head_matrix().count();
   for (const TensorSpec& spec : architecture.tensors()) weights += spec.block >= 0 ? spec.count() : 0;
@@ -101,6 +101,7 @@ SamplingPlan plan_sampling(const Model& model, int64_t sequences, int64_t length
   int64_t least = 0;
   for (const auto& [precision, width] :
        {std::pair(Precision::kFloat, int64_t{4}), {Precision::kStored, stored}, {Precision::kByte, 1}}) {
+    if (precision == Precision::kFloat && uses_fixed_point(device)) continue;  // The narrow form is the fast one.
     const int64_t fixed = (weights * width) + (architecture.embedding.count() * stored);
     const int64_t most = std::min({(memory - fixed) / each, sequences, kLargestBatch});
     least = fixed + each;

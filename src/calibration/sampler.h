@@ -15,7 +15,7 @@ struct SamplingPlan {
 };
 
 /// Refuses if not even an 8-bit copy fits into `memory` bytes.
-SamplingPlan plan_sampling(const Model& model, int64_t sequences, int64_t length, int64_t memory);
+SamplingPlan plan_sampling(const Model& model, int64_t sequences, int64_t length, int64_t memory, at::Device device);
 
 struct SamplingOptions {
   int64_t sequences = 0;

@@ -54,7 +54,7 @@ InputEvidence Streams::before_inputs(const Sublayer& original) {
     const Tensor drifted = shelf_.get(key(kQuantized, chunk));
     const Tensor seen = original.norm(drifted).flatten(0, 1);
     inputs.add(seen);
-    drift.addmm_((normed.flatten(0, 1) - seen).t(), seen);
+    add_cross_product(drift, normed.flatten(0, 1) - seen, seen);
     // Through a post-norm, the output cannot make up for the stream's earlier errors.
     if (!original.router) shelf_.put(key("wanted", chunk), original.post_norm ? projected : next - drifted);
   }
@@ -73,7 +73,7 @@ OutputEvidence Streams::before_outputs(const Sublayer& partly_quantized) {
   if (!options_.paired) return {.branches = std::exchange(original_branches_, {})};
   const Linear& output = partly_quantized.outputs[0];
   BranchMoments branch_inputs(partly_quantized);
-  const Tensor cross = partly_quantized.router ? Tensor() : at::zeros_like(output.weight);
+  const Tensor cross = partly_quantized.router ? Tensor() : at::zeros_like(output.weight());
   for (size_t chunk = 0; chunk < chunks_; ++chunk) {
     check_for_stop();
     const std::vector<Branch> branches =
@@ -90,12 +90,12 @@ OutputEvidence Streams::before_outputs(const Sublayer& partly_quantized) {
     Tensor wanted = shelf_.take(key("wanted", chunk)).flatten(0, 1);
     if (output.bias.defined()) wanted = wanted - output.bias;
     if (tempering.defined()) wanted = wanted * tempering.square();
-    cross.addmm_(wanted.t(), branches[0].inputs);
+    add_cross_product(cross, wanted, branches[0].inputs);
   }
   OutputEvidence evidence{.branches = std::move(branch_inputs).finish()};
   if (cross.defined()) {
     const InputStatistics& seen = evidence.branches[0];
-    evidence.shortfall = cross.div_(seen.tokens).addmm_(output.weight, seen.covariance, 1, -1);
+    evidence.shortfall = cross.div_(seen.tokens).addmm_(output.weight(), seen.covariance, 1, -1);
   }
   return evidence;
 }

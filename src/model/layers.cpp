@@ -1,12 +1,11 @@
 #include "model/layers.h"
 
-#include <ATen/Context.h>
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/linear.h>
-#include <ATen/ops/mkldnn_linear.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 namespace chmc {
@@ -14,15 +13,24 @@ namespace {
 
 constexpr int64_t kWidenedWeights = int64_t{1} << 21;  // a slice that stays in the last-level cache
 
-/// MKL keeps to 256-bit vectors on AMD processors; oneDNN does not.
-bool prefers_onednn() {
-#ifdef __x86_64__
-  static const bool prefers = at::hasMKLDNN() && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
-  return prefers;
-#else
-  return false;
-#endif
-}
+/// Lets gradients pass a product that LibTorch does not make itself.
+struct FixedProduct : torch::autograd::Function<FixedProduct> {
+  struct Transposed : torch::CustomClassHolder {
+    explicit Transposed(FixedPoint matrix) : weight(std::move(matrix)) {}
+    FixedPoint weight;
+  };
+
+  static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& inputs, const FixedPoint& weight,
+                        const FixedPoint& transposed) {
+    context->saved_data["transposed"] = c10::IValue::make_capsule(c10::make_intrusive<Transposed>(transposed));
+    return multiply(inputs, weight);
+  }
+
+  static std::vector<Tensor> backward(torch::autograd::AutogradContext* context, const std::vector<Tensor>& gradients) {
+    const auto saved = c10::static_intrusive_pointer_cast<Transposed>(context->saved_data["transposed"].toCapsule());
+    return {multiply(gradients[0], saved->weight), {}, {}};
+  }
+};
 
 Tensor load_floats(const Model& model, const std::optional<TensorSpec>& spec, at::Device device) {
   return spec ? model.read(*spec).to(device, at::kFloat) : Tensor();
@@ -30,38 +38,51 @@ Tensor load_floats(const Model& model, const std::optional<TensorSpec>& spec, at
 
 }  // namespace
 
-Tensor multiply(const Tensor& inputs, const Tensor& weight) {
-  if (prefers_onednn() && inputs.is_cpu() && inputs.numel() > 0 && !inputs.requires_grad()) {
-    return at::mkldnn_linear(inputs.to_mkldnn(), weight).to_dense();
+Linear::Linear(const Model& model, const ModuleSpec& spec, const Placement& placement)
+    : bias(load_floats(model, spec.bias, placement.device)),
+      outputs_(spec.weight.rows()),
+      weight_(model.read(spec.weight).to(placement.device)) {
+  if (placement.precision == Precision::kFloat) {
+    set_weight(weight_.to(at::kFloat));
+  } else if (placement.precision == Precision::kByte) {
+    row_scales_ = weight_.abs().amax(1, /*keepdim=*/true).to(at::kFloat).clamp_min(1e-30) / 127;
+    weight_ = (weight_ / row_scales_).round_().to(at::kChar);
+  } else if (uses_fixed_point(placement.device)) {
+    fixed_.emplace(std::exchange(weight_, {}));
   }
-  return at::linear(inputs, weight);
 }
 
-Linear Linear::load(const Model& model, const ModuleSpec& spec, const Placement& placement) {
-  Linear linear{.weight = model.read(spec.weight).to(placement.device),
-                .bias = load_floats(model, spec.bias, placement.device)};
-  if (placement.precision == Precision::kFloat) linear.weight = linear.weight.to(at::kFloat).contiguous();
-  if (placement.precision == Precision::kByte) {
-    linear.row_scales = linear.weight.abs().amax(1, /*keepdim=*/true).to(at::kFloat).clamp_min(1e-30) / 127;
-    linear.weight = (linear.weight / linear.row_scales).round_().to(at::kChar);
-  }
-  return linear;
+void Linear::set_weight(const Tensor& weight) {
+  weight_ = weight.contiguous();
+  if (uses_fixed_point(weight.device())) fixed_.emplace(weight_);
 }
 
-Tensor Linear::rows(int64_t first, int64_t last) const {
-  const Tensor widened = weight.slice(0, first, last).to(at::kFloat);
-  return row_scales.defined() ? widened.mul_(row_scales.slice(0, first, last)) : widened;
+void Linear::prepare_backward(const Model& model, const TensorSpec& spec) {
+  if (fixed_) fixed_transposed_.emplace((weight_.defined() ? weight_ : model.read(spec)).t());
 }
 
 int64_t Linear::rows_at_once() const {
-  return weight.scalar_type() == at::kFloat ? weight.size(0) : std::max<int64_t>(256, kWidenedWeights / weight.size(1));
+  if (fixed_ || weight_.scalar_type() == at::kFloat) return outputs_;
+  return std::max<int64_t>(256, kWidenedWeights / weight_.size(1));
+}
+
+Tensor Linear::widened(int64_t first, int64_t last) const {
+  const Tensor rows = weight_.slice(0, first, last).to(at::kFloat);
+  return row_scales_.defined() ? rows.mul_(row_scales_.slice(0, first, last)) : rows;
+}
+
+Tensor Linear::some_outputs(const Tensor& inputs, int64_t first, int64_t last) const {
+  if (!fixed_) return multiply(inputs, widened(first, last));
+  if (fixed_transposed_ && inputs.requires_grad()) return FixedProduct::apply(inputs, *fixed_, *fixed_transposed_);
+  return multiply(inputs, fixed_->slice(first, last));
 }
 
 Tensor Linear::transposed(const Tensor& outputs) const {
+  if (fixed_transposed_) return multiply(outputs, *fixed_transposed_);
   const int64_t slice = rows_at_once();
-  Tensor inputs = at::zeros({outputs.size(0), weight.size(1)}, outputs.options());
-  for (int64_t first = 0; first < weight.size(0); first += slice) {
-    inputs.addmm_(outputs.slice(1, first, first + slice), rows(first, first + slice));
+  Tensor inputs = at::zeros({outputs.size(0), weight_.size(1)}, outputs.options());
+  for (int64_t first = 0; first < outputs_; first += slice) {
+    inputs.addmm_(outputs.slice(1, first, first + slice), widened(first, first + slice));
   }
   return inputs;
 }
@@ -69,9 +90,7 @@ Tensor Linear::transposed(const Tensor& outputs) const {
 Tensor Linear::operator()(const Tensor& inputs) const {
   const int64_t slice = rows_at_once();
   std::vector<Tensor> parts;
-  for (int64_t first = 0; first < weight.size(0); first += slice) {
-    parts.push_back(multiply(inputs, rows(first, first + slice)));
-  }
+  for (int64_t first = 0; first < outputs_; first += slice) parts.push_back(some_outputs(inputs, first, first + slice));
   const Tensor outputs = parts.size() == 1 ? parts[0] : at::cat(parts, -1);
   return bias.defined() ? outputs.add_(bias) : outputs;
 }
@@ -107,11 +126,11 @@ Tensor Embedding::operator()(const Tensor& tokens, int64_t first) const {
 
 Head::Head(const Model& model, const Placement& placement)
     : norm(Norm::load(model, model.architecture.final_norm, placement.device)),
-      matrix(Linear::load(model, {.weight = model.architecture.head_matrix()}, placement)),
+      matrix(model, {.weight = model.architecture.head_matrix()}, placement),
       cap(model.architecture.logit_cap) {}
 
 Tensor Head::logits(const Tensor& normed, int64_t first, int64_t last) const {
-  return capped(multiply(normed, matrix.rows(first, last)));
+  return capped(matrix.some_outputs(normed, first, last));
 }
 
 }  // namespace chmc

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "base/tensor.h"
+#include "base/product.h"
 #include "model/model.h"
 
 namespace chmc {
@@ -16,26 +16,37 @@ struct Placement {
   Precision precision = Precision::kFloat;
 };
 
-struct Linear {
-  Tensor weight;      // [outputs, inputs]
-  Tensor bias;        // [outputs] fp32, or undefined
-  Tensor row_scales;  // [outputs, 1] for Precision::kByte, else undefined
+/// A linear layer. Gradients flow through it to its input, never to its weights.
+class Linear {
+ public:
+  Linear(const Model& model, const ModuleSpec& spec, const Placement& placement);
 
-  static Linear load(const Model& model, const ModuleSpec& spec, const Placement& placement);
+  int64_t outputs() const { return outputs_; }
+  /// [outputs, inputs] fp32. Only with Precision::kFloat.
+  const Tensor& weight() const { return weight_; }
+  void set_weight(const Tensor& weight);
 
-  /// Rows [first, last) of the weight in fp32.
-  Tensor rows(int64_t first, int64_t last) const;
   /// [..., inputs] to [..., outputs].
   Tensor operator()(const Tensor& inputs) const;
+  /// Outputs [first, last) without the bias; `first` is a multiple of 16.
+  Tensor some_outputs(const Tensor& inputs, int64_t first, int64_t last) const;
   /// [tokens, outputs] back to [tokens, inputs], by the weight alone.
   Tensor transposed(const Tensor& outputs) const;
+  /// Must be called before transposed() or a backward pass.
+  void prepare_backward(const Model& model, const TensorSpec& spec);
+
+  Tensor bias;  // [outputs] fp32, or undefined
 
  private:
   int64_t rows_at_once() const;
-};
+  Tensor widened(int64_t first, int64_t last) const;
 
-/// inputs [..., n] * weight [m, n]^T, on the fastest library for this processor.
-Tensor multiply(const Tensor& inputs, const Tensor& weight);
+  int64_t outputs_;
+  Tensor weight_;      // undefined where the fixed-point form takes the place of a narrow one
+  Tensor row_scales_;  // [outputs, 1] for Precision::kByte
+  std::optional<FixedPoint> fixed_;
+  std::optional<FixedPoint> fixed_transposed_;
+};
 
 struct Norm {
   Tensor gain;  // fp32, with the 1 of NormKind::kRmsPlusOne added
@@ -72,7 +83,7 @@ struct Head {
 
   Head(const Model& model, const Placement& placement);
 
-  int64_t vocabulary() const { return matrix.weight.size(0); }
+  int64_t vocabulary() const { return matrix.outputs(); }
   /// The logits of tokens [first, last) of the vocabulary, from the norm's output.
   Tensor logits(const Tensor& normed, int64_t first, int64_t last) const;
   Tensor logits(const Tensor& normed) const { return capped(matrix(normed)); }

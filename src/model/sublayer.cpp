@@ -37,7 +37,7 @@ Branch attention_branch(const Sublayer& sublayer, const Tensor& normed, const Ho
 Tensor mlp_inner(const Sublayer& sublayer, size_t expert, const Tensor& tokens, const Hooks& hooks) {
   const Architecture& architecture = *sublayer.architecture;
   const size_t count = sublayer.inputs.size() / sublayer.outputs.size();
-  const std::vector<int64_t> widths(architecture.gated ? 2 : 1, sublayer.outputs[expert].weight.size(1));
+  const std::vector<int64_t> widths(architecture.gated ? 2 : 1, sublayer.spec->outputs[expert].weight.columns());
   const std::vector<Tensor> parts = apply_inputs(sublayer, expert * count, count, tokens, widths, hooks);
   const Tensor active = architecture.activation == Activation::kSilu
                             ? at::silu(parts[0])
@@ -69,9 +69,17 @@ Sublayer::Sublayer(const Model& model, size_t index, const Placement& placement)
       post_norm(Norm::load(model, spec->post_norm, placement.device)),
       query_norm(Norm::load(model, spec->query_norm, placement.device)),
       key_norm(Norm::load(model, spec->key_norm, placement.device)) {
-  for (const ModuleSpec& input : spec->inputs) inputs.push_back(Linear::load(model, input, placement));
-  for (const ModuleSpec& output : spec->outputs) outputs.push_back(Linear::load(model, output, placement));
-  if (const auto& routing = spec->router) router = Linear::load(model, *routing, {.device = placement.device});
+  for (const ModuleSpec& input : spec->inputs) inputs.emplace_back(model, input, placement);
+  for (const ModuleSpec& output : spec->outputs) outputs.emplace_back(model, output, placement);
+  if (const auto& routing = spec->router) router = Linear(model, *routing, {.device = placement.device});
+}
+
+void Sublayer::prepare_backward(const Model& model) {
+  for (size_t index = 0; index < inputs.size(); ++index)
+    inputs[index].prepare_backward(model, spec->inputs[index].weight);
+  for (size_t index = 0; index < outputs.size(); ++index)
+    outputs[index].prepare_backward(model, spec->outputs[index].weight);
+  if (router && spec->router) router->prepare_backward(model, spec->router->weight);
 }
 
 std::vector<Branch> Sublayer::mix(const Tensor& normed, const Hooks& hooks) const {

@@ -42,6 +42,9 @@ struct Sublayer {
 
   Sublayer(const Model& model, size_t index, const Placement& placement);
 
+  /// Must be called before gradients are taken through it.
+  void prepare_backward(const Model& model);
+
   /// From the norm's output through the input layers and what follows them: one branch for each output layer.
   std::vector<Branch> mix(const Tensor& normed, const Hooks& hooks = {}) const;
   /// The output layers' sum, before any post-norm, in the shape of `stream`.

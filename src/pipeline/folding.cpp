@@ -34,10 +34,10 @@ BranchFold fold_into_branch(const Sublayer& sublayer, size_t branch, const Tenso
       sublayer.spec->kind == SublayerKind::kAttention
           ? std::vector<int64_t>{architecture.key_value_heads, -1, architecture.head_width}
           : std::vector<int64_t>{1, 1, -1};
-  const Tensor spread = column_spread({sublayer.outputs[branch].weight}).view(layout);
+  const Tensor spread = column_spread({sublayer.outputs[branch].weight()}).view(layout);
   const Tensor scales = balancing_scales(pivots.view(layout).sum(1, /*keepdim=*/true), spread.sum(1, /*keepdim=*/true));
   const Tensor rows =
-      at::ones({sublayer.inputs[branch_feeder(sublayer, branch).value_or(0)].weight.size(0)}, scales.options());
+      at::ones({sublayer.inputs[branch_feeder(sublayer, branch).value_or(0)].outputs()}, scales.options());
   rows.slice(0, -scales.numel()).div_(scales.flatten());
   return {.column_scales = scales.expand_as(spread).flatten(), .row_scales = rows};
 }

@@ -75,7 +75,7 @@ Json model_identity(const Job& job) {
         {fs::canonical(file).string(), fs::file_size(file), fs::last_write_time(file).time_since_epoch().count()});
   }
   for (const auto& [name, contents] : job.model.side_files) files.push_back({name, digest(contents)});
-  return {job.model.config, files, version_text(), job.device.str()};
+  return {job.model.config, files, version_text(), job.device.str(), uses_fixed_point(job.device)};
 }
 
 std::string token_digest(const Tensor& tokens) {
@@ -138,7 +138,7 @@ Tensor Job::samples(const WorkFolder& work, int64_t sequences, int64_t length, u
                               {.sequences = sequences,
                                .length = length,
                                .seed = seed,
-                               .plan = plan_sampling(model, sequences, length, needs.sampling_memory),
+                               .plan = plan_sampling(model, sequences, length, needs.sampling_memory, device),
                                .device = device});
   save_tensors(file, {{"tokens", tokens}});
   return tokens;

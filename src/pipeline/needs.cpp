@@ -35,7 +35,7 @@ Shapes measure_shapes(const Job& job) {
     for (const ModuleSpec& input : sublayer.inputs) weights += input.weight.count();
     const int64_t largest = std::max(hidden * width, sublayer.inputs[0].weight.count());
     const int64_t chunk = std::max(chunk_tokens(job.device), job.calibration.length());
-    shapes.sublayer = std::max(shapes.sublayer, weights + (5 * largest) + ((branches + 3) * width * width) +
+    shapes.sublayer = std::max(shapes.sublayer, (3 * weights / 2) + (5 * largest) + ((branches + 3) * width * width) +
                                                     (6 * hidden * hidden) + (8 * chunk * (hidden + (active * width))));
     shapes.inner = std::max(shapes.inner, active * width);
     shapes.gradients += job.recipe.two_sided ? 2 * hidden * hidden : 0;
@@ -80,8 +80,9 @@ Needs estimate_needs(const Job& job) {
   needs.sampling_memory = needs.allowed_memory - kProgramBytes;
   needs.peak_memory = working + needs.shelf_memory;
   const auto sample = [&](int64_t sequences, int64_t length) {
-    needs.peak_memory = std::max(
-        needs.peak_memory, kProgramBytes + plan_sampling(job.model, sequences, length, needs.sampling_memory).bytes);
+    needs.peak_memory =
+        std::max(needs.peak_memory,
+                 kProgramBytes + plan_sampling(job.model, sequences, length, needs.sampling_memory, job.device).bytes);
   };
   if (job.calibration.sampled > 0) sample(job.calibration.sampled, job.calibration.length());
   if (job.options.report && job.options.report_text.empty()) sample(kReportSequences, kReportLength);
@@ -100,7 +101,7 @@ double operations_per_second(at::Device device) {
   double quickest = std::numeric_limits<double>::max();
   for (int trial = 0; trial < 5; ++trial) {
     const auto start = std::chrono::steady_clock::now();
-    to_number(multiply(matrix, matrix)[0][0]);
+    to_number((uses_fixed_point(device) ? multiply(matrix, FixedPoint(matrix)) : multiply(matrix, matrix))[0][0]);
     quickest = std::min(quickest, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   return kShareOfPeak * 2 * static_cast<double>(size * size * size) / quickest;

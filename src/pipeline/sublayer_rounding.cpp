@@ -85,11 +85,11 @@ class SublayerRounding {
     if (scales.defined()) solver.scale_columns(scales);
     for (size_t index = 0; index < spec_.inputs.size(); ++index) {
       if (!is_rounded(spec_.inputs[index])) continue;
-      Tensor& weights = sublayer_.inputs[index].weight;
-      if (repair.defined()) weights = weights.addmm(weights, repair);
-      weights = round(
-          {.spec = matrices[index], .weights = weights, .column_scales = scales, .row_scales = row_scales_[index]},
-          solver, input);
+      Linear& linear = sublayer_.inputs[index];
+      const Tensor target = repair.defined() ? linear.weight().addmm(linear.weight(), repair) : linear.weight();
+      round(linear,
+            {.spec = matrices[index], .weights = target, .column_scales = scales, .row_scales = row_scales_[index]},
+            solver, input);
     }
   }
 
@@ -99,23 +99,25 @@ class SublayerRounding {
       const TensorSpec& matrix = spec_.outputs[branch].weight;
       const InputStatistics& input = evidence.branches[branch];
       Solver solver = rounder_.solver_for(input, {matrix});
-      Tensor& weights = sublayer_.outputs[branch].weight;
-      if (evidence.shortfall.defined()) weights = weights.add(solver.regress(evidence.shortfall), aim(input));
+      Linear& linear = sublayer_.outputs[branch];
+      const Tensor target = evidence.shortfall.defined()
+                                ? linear.weight().add(solver.regress(evidence.shortfall), aim(input))
+                                : linear.weight();
       if (branch_scales_[branch].defined()) solver.scale_columns(branch_scales_[branch]);
-      weights = round({.spec = matrix, .weights = weights, .column_scales = branch_scales_[branch]}, solver, input);
+      round(linear, {.spec = matrix, .weights = target, .column_scales = branch_scales_[branch]}, solver, input);
     }
   }
 
   double aim(const InputStatistics& input) const { return recipe_.trusted_aim(input.tokens, input.mean.size(0)); }
 
-  /// Returns the weights for the quantized stream to run on, if there is one.
-  Tensor round(const MatrixJob& job, const Solver& solver, const InputStatistics& input) {
+  /// Leaves `linear` with the weights for the quantized stream to run on, if there is one.
+  void round(Linear& linear, const MatrixJob& job, const Solver& solver, const InputStatistics& input) {
     const Encoded encoded = rounder_.round(job, solver, input);
-    if (recipe_.aim == 0) return job.weights;
+    if (recipe_.aim == 0) return;
     Tensor values = decode(encoded).to(job.weights.device());
     if (job.column_scales.defined()) values.div_(job.column_scales);
     if (job.row_scales.defined()) values.div_(job.row_scales.unsqueeze(1));
-    return values;
+    linear.set_weight(values);
   }
 
   const Model& model_;

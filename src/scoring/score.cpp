@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <optional>
 #include <span>
 
@@ -72,9 +73,9 @@ class SlicedSoftmax {
     return logits.sub_(peaks_.back().unsqueeze(1));
   }
 
-  /// Turns what next_slice() gave into unnormalised probabilities.
+  /// Turns what next_slice() gave into unnormalised probabilities. exp() would go to MKL, which is slow on AMD.
   Tensor exponentiate(const Tensor& shifted) {
-    sums_.push_back(shifted.exp_().sum(1));
+    sums_.push_back(shifted.mul_(std::numbers::log2e).exp2_().sum(1));
     return shifted;
   }
 

@@ -88,6 +88,7 @@ int Tool::run(int argc, char** argv, const std::function<Outcome()>& job) {
       ->type_name("N")
       ->check(CLI::Range(1, 4096).description(""))
       ->group(section_);
+  flag("--exact", runtime_.exact, "Multiply in fp32 even where 16-bit fixed point is faster");
   flag("-q,--quiet", quiet_, "No progress; only warnings and errors");
   app_->set_version_flag("--version", version_text, "Print the build and its devices")->group(section_);
   app_->set_help_flag("-h,--help", "Print this help")->group(section_);
