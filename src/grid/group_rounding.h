@@ -176,6 +176,29 @@ struct alignas(kLanes >= 16 ? 64 : 4) Lanes {
   float loss[kLanes];  // added to
 };
 
+#ifdef __CUDACC__
+using LanePack = float;
+#else
+using LanePack = float __attribute__((vector_size(32), may_alias));  // Plain arrays would be summed in memory.
+#endif
+
+/// Column j's target with the errors of the columns before it fed in.
+template <int kLanes>
+CHMC_INLINE void add_feedback(const Lanes<kLanes>& lanes, const float* feedback, int width, int j, float* wanted) {
+  constexpr int kPacks = sizeof lanes.scale / sizeof(LanePack);
+  LanePack sums[kPacks];
+#pragma GCC unroll 8
+  for (int pack = 0; pack < kPacks; ++pack) sums[pack] = reinterpret_cast<const LanePack*>(lanes.weights[j])[pack];
+  for (int k = 0; k < (feedback != nullptr ? j : 0); ++k) {
+    const float share = feedback[(k * width) + j];
+#pragma GCC unroll 8
+    for (int pack = 0; pack < kPacks; ++pack)
+      sums[pack] += share * reinterpret_cast<const LanePack*>(lanes.weights[k])[pack];
+  }
+#pragma GCC unroll 8
+  for (int pack = 0; pack < kPacks; ++pack) reinterpret_cast<LanePack*>(wanted)[pack] = sums[pack];
+}
+
 /// Rounds `width` columns in each lane. `keep(column, lane, code, value)` is told each result.
 template <bool kTable, int kLanes, typename Keep>
 CHMC_INLINE void round_lanes(const GroupRule& shared_rule, const float* feedback, const float* pivots, int width,
@@ -184,12 +207,8 @@ CHMC_INLINE void round_lanes(const GroupRule& shared_rule, const float* feedback
   float inverse[kLanes];
   for (int lane = 0; lane < kLanes; ++lane) inverse[lane] = reciprocal(lanes.scale[lane]);
   for (int j = 0; j < width; ++j) {
-    float wanted[kLanes];
-    for (int lane = 0; lane < kLanes; ++lane) wanted[lane] = lanes.weights[j][lane];
-    for (int k = 0; k < (feedback != nullptr ? j : 0); ++k) {
-      const float share = feedback[(k * width) + j];
-      for (int lane = 0; lane < kLanes; ++lane) wanted[lane] += share * lanes.weights[k][lane];
-    }
+    alignas(LanePack) float wanted[kLanes];
+    add_feedback(lanes, feedback, width, j, wanted);
     const float pivot = pivots[j];
     for (int lane = 0; lane < kLanes; ++lane) {
       const Level level = nearest_level<kTable>(rule, (wanted[lane] + lanes.offset[lane]) * inverse[lane]);
