@@ -185,7 +185,7 @@ using LanePack = float __attribute__((vector_size(32), may_alias));  // Plain ar
 /// Column j's target with the errors of the columns before it fed in.
 template <int kLanes>
 CHMC_INLINE void add_feedback(const Lanes<kLanes>& lanes, const float* feedback, int width, int j, float* wanted) {
-  constexpr int kPacks = sizeof lanes.scale / sizeof(LanePack);
+  constexpr int kPacks = kLanes * sizeof(float) / sizeof(LanePack);
   LanePack sums[kPacks];
 #pragma GCC unroll 8
   for (int pack = 0; pack < kPacks; ++pack) sums[pack] = reinterpret_cast<const LanePack*>(lanes.weights[j])[pack];
