@@ -157,8 +157,7 @@ std::optional<Sensitivities> Job::sensitivities(const WorkFolder& work, const Te
   const SensitivityOptions wanted{
       .tables = request.rounds_tables(), .forecasts = request.has_flexible(), .seed = options.seed, .device = device};
   Json keys = recipe.keys();
-  for (const char* unused : {"grid", "bpw", "first_blocks", "candidates", "signed_scales", "aim", "fold_shrinkage"})
-    keys.erase(unused);
+  for (const char* unused : {"grid", "bpw", "first_blocks", "candidates", "signed_scales", "aim"}) keys.erase(unused);
   const Json depends_on{model_identity(*this), token_digest(few), keys, wanted.tables, wanted.forecasts, wanted.seed};
   return Sensitivities(work.entry("sensitivities", depends_on), model, few, recipe, wanted);
 }

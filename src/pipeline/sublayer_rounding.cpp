@@ -37,7 +37,7 @@ class SublayerRounding {
     std::vector<int64_t> groups;
     for (const TensorSpec& matrix : matrices) groups.push_back(rounder_.plan().at(matrix).grid->tiling().group);
     SolverOptions options = recipe_.solver_options(input.tokens, input.mean.size(0), 0);
-    options.regulariser.shrinkage = recipe_.fold_shrinkage;
+    options.regulariser.shrinkage = 0;  // Folds from shrunk pivots measure about 5% worse.
     return Solver(input, groups, options).pivots();
   }
 

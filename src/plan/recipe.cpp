@@ -13,8 +13,7 @@ namespace chmc {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Recipe, grid, bpw, first_blocks, tokens, length, extra_samples, gradient_tokens,
                                    temper_sinks, shrinkage, damping, reorder, feedback, candidates, signed_scales, fold,
-                                   fold_shrinkage, aim, two_sided, row_shrinkage, low_rank, power_iterations, rotate,
-                                   cone_split)
+                                   aim, two_sided, row_shrinkage, low_rank, power_iterations, rotate, cone_split)
 
 namespace {
 

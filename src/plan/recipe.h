@@ -31,7 +31,6 @@ struct Recipe {
   int candidates = 0;
   bool signed_scales = false;
   bool fold = false;
-  double fold_shrinkage = 0;
   double aim = 0;
   bool two_sided = false;
   double row_shrinkage = 0;
