@@ -1,10 +1,13 @@
 #include "model/attention.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include <algorithm>
 #include <limits>
 #include <vector>
+
+#include "base/simd.h"
 
 namespace chmc {
 namespace {
@@ -33,6 +36,54 @@ Tensor turned(const Tensor& heads, const Turns& turns) {
                  3);
 }
 
+/// result = left * right for a few rows on the left. One of the right's strides is 1.
+CHMC_VECTORISED void multiply_few_rows(at::TensorAccessor<float, 2> left, at::TensorAccessor<float, 2> right,
+                                       float* result) {
+  const int64_t depth = right.size(0);
+  const int64_t columns = right.size(1);
+  if (right.stride(0) == 1) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const float* theirs = &right[0][column];
+      for (int64_t row = 0; row < left.size(0); ++row) {
+        const float* ours = left[row].data();
+        float sum = 0;
+#pragma omp simd reduction(+ : sum)
+        for (int64_t k = 0; k < depth; ++k) sum += ours[k] * theirs[k];
+        result[(row * columns) + column] = sum;
+      }
+    }
+    return;
+  }
+  std::fill_n(result, left.size(0) * columns, 0.0F);
+  for (int64_t k = 0; k < depth; ++k) {
+    const float* theirs = right[k].data();
+    for (int64_t row = 0; row < left.size(0); ++row) {
+      const float ours = left[row][k];
+#pragma omp simd
+      for (int64_t column = 0; column < columns; ++column) result[(row * columns) + column] += ours * theirs[column];
+    }
+  }
+}
+
+/// matmul() over [sequences, heads]. Sampling has one query for each head, which MKL multiplies without vectors.
+Tensor multiply_heads(const Tensor& left, const Tensor& right) {
+  constexpr int64_t kFewRows = 16;
+  if (!left.is_cpu() || left.requires_grad() || left.size(2) > kFewRows || !left.is_contiguous())
+    return left.matmul(right);
+  Tensor result = at::empty({left.size(0), left.size(1), left.size(2), right.size(3)});
+  auto lefts = left.accessor<float, 4>();
+  auto rights = right.accessor<float, 4>();
+  auto results = result.accessor<float, 4>();
+  at::parallel_for(0, left.size(0), 1, [&](int64_t first, int64_t last) {
+    for (int64_t sequence = first; sequence < last; ++sequence) {
+      for (int64_t head = 0; head < lefts.size(1); ++head) {
+        multiply_few_rows(lefts[sequence][head], rights[sequence][head], results[sequence][head].data());
+      }
+    }
+  });
+  return result;
+}
+
 /// Attention with the scores in memory, a band of queries at a time; each band meets only the keys that it can see.
 /// All [sequences, heads, length, head width]; the queries are the last of the keys' positions.
 Tensor attend_in_bands(const Architecture& architecture, int64_t window, const Tensor& queries, const Tensor& keys,
@@ -45,8 +96,8 @@ Tensor attend_in_bands(const Architecture& architecture, int64_t window, const T
     const int64_t first_key = window > 0 ? std::max<int64_t>(0, past + start - window + 1) : 0;
     const int64_t last_key = past + start + count;
     // The query heads that share a key head go into one product.
-    Tensor scores =
-        band.reshape({band.size(0), keys.size(1), -1, band.size(3)}).matmul(keys.slice(2, first_key, last_key).mT());
+    Tensor scores = multiply_heads(band.reshape({band.size(0), keys.size(1), -1, band.size(3)}),
+                                   keys.slice(2, first_key, last_key).mT());
     if (const double cap = architecture.attention_cap; cap > 0) scores = (scores / cap).tanh() * cap;
     if (count > 1) {
       const auto positions = scores.options().dtype(at::kLong);
@@ -55,7 +106,7 @@ Tensor attend_in_bands(const Architecture& architecture, int64_t window, const T
       const Tensor unseen = (distance < 0).logical_or(distance >= (window > 0 ? window : last_key));
       scores.unflatten(2, {-1, count}).masked_fill_(unseen, -std::numeric_limits<float>::infinity());
     }
-    bands.push_back(scores.softmax(3).matmul(values.slice(2, first_key, last_key)).view(band.sizes()));
+    bands.push_back(multiply_heads(scores.softmax(3), values.slice(2, first_key, last_key)).view(band.sizes()));
   }
   return bands.size() == 1 ? bands[0] : at::cat(bands, 2);
 }

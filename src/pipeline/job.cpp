@@ -104,6 +104,8 @@ Job::Job(const QuantizeOptions& user_options, FormatKind kind, ModelParts parts)
 }
 
 void Job::prepare() {
+  // Cutting the trellis into bands of rows costs as much as feedback across them gains.
+  if (request.has_flexible()) recipe.two_sided = false;
   if (model.quantized)
     spdlog::warn("{} is already quantized; the original model would give a better result", model.name);
   calibration = plan_calibration(model, options.calibration, recipe);

@@ -28,14 +28,12 @@ void record(const SharedEvidence& evidence, const Recipe& recipe, const Sensitiv
   const Tensor scales = recipe.fold && !is_table && !options.forecasts
                             ? balancing_scales(pivots, column_spread(evidence.weights))
                             : Tensor();
-  const Tiling tiling = options.forecasts ? find_grid(kEntropyCodec)->tiling() : Tiling();
   for (size_t index = 0; index < evidence.matrices.size(); ++index) {
     const Tensor& weights = evidence.weights[index];
     const Tensor& gradients = evidence.gradients[index];
-    const RoundingTask task{
-        .weights = scales.defined() ? weights * scales : weights,
-        .row_weights = row_costs(row_metric(gradients, recipe.row_shrinkage, !tiling.rows_in_order), tiling),
-        .column_weights = scales.defined() ? pivots / scales.square() : pivots};
+    const RoundingTask task{.weights = scales.defined() ? weights * scales : weights,
+                            .row_weights = row_costs(row_metric(gradients, recipe.row_shrinkage, /*reorder=*/true), {}),
+                            .column_weights = scales.defined() ? pivots / scales.square() : pivots};
     summary[evidence.matrices[index].name] = summarise(task, recipe, options.forecasts);
     TensorMap kept{{"gradients", gradients}};
     if (is_table)
