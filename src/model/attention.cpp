@@ -36,31 +36,38 @@ Tensor turned(const Tensor& heads, const Turns& turns) {
                  3);
 }
 
-/// result = left * right for a few rows on the left. One of the right's strides is 1.
+using Eight = float __attribute__((vector_size(32), aligned(4), may_alias));
+constexpr int64_t kStrip = 32;  // of a head's width, in four registers
+
+CHMC_INLINE const Eight* eights(const float* values) { return reinterpret_cast<const Eight*>(values); }
+
+/// result = left * right for a few rows on the left. One of the right's strides is 1, along whole strips.
 CHMC_VECTORISED void multiply_few_rows(at::TensorAccessor<float, 2> left, at::TensorAccessor<float, 2> right,
                                        float* result) {
   const int64_t depth = right.size(0);
   const int64_t columns = right.size(1);
-  if (right.stride(0) == 1) {
-    for (int64_t column = 0; column < columns; ++column) {
-      const float* theirs = &right[0][column];
-      for (int64_t row = 0; row < left.size(0); ++row) {
-        const float* ours = left[row].data();
-        float sum = 0;
-#pragma omp simd reduction(+ : sum)
-        for (int64_t k = 0; k < depth; ++k) sum += ours[k] * theirs[k];
-        result[(row * columns) + column] = sum;
+  const int64_t stride = std::max(right.stride(0), right.stride(1));
+  for (int64_t row = 0; row < left.size(0); ++row, result += columns) {
+    const float* ours = left[row].data();
+    for (int64_t column = 0; right.stride(0) == 1 && column < columns; ++column) {
+      const float* theirs = right.data() + (column * stride);
+      Eight sum{};
+      for (int64_t k = 0; k < depth; k += kStrip) {
+        for (int part = 0; part < 4; ++part) sum += eights(ours + k)[part] * eights(theirs + k)[part];
       }
+      sum += __builtin_shufflevector(sum, sum, 4, 5, 6, 7, 0, 1, 2, 3);
+      sum += __builtin_shufflevector(sum, sum, 2, 3, 0, 1, 6, 7, 4, 5);
+      result[column] = sum[0] + sum[1];
     }
-    return;
-  }
-  std::fill_n(result, left.size(0) * columns, 0.0F);
-  for (int64_t k = 0; k < depth; ++k) {
-    const float* theirs = right[k].data();
-    for (int64_t row = 0; row < left.size(0); ++row) {
-      const float ours = left[row][k];
-#pragma omp simd
-      for (int64_t column = 0; column < columns; ++column) result[(row * columns) + column] += ours * theirs[column];
+    for (int64_t column = 0; right.stride(0) != 1 && column < columns; column += kStrip) {
+      Eight sums[4] = {};  // NOLINT(modernize-avoid-c-arrays): registers
+      for (int64_t k = 0; k < depth; ++k) {
+        const float* theirs = right.data() + (k * stride) + column;
+        __builtin_prefetch(theirs + (16 * stride));
+        __builtin_prefetch(theirs + (16 * stride) + 16);
+        for (int part = 0; part < 4; ++part) sums[part] += ours[k] * eights(theirs)[part];
+      }
+      for (int part = 0; part < 4; ++part) reinterpret_cast<Eight*>(result + column)[part] = sums[part];
     }
   }
 }
@@ -68,7 +75,9 @@ CHMC_VECTORISED void multiply_few_rows(at::TensorAccessor<float, 2> left, at::Te
 /// matmul() over [sequences, heads]. Sampling has one query for each head, which MKL multiplies without vectors.
 Tensor multiply_heads(const Tensor& left, const Tensor& right) {
   constexpr int64_t kFewRows = 16;
-  if (!left.is_cpu() || left.requires_grad() || left.size(2) > kFewRows || !left.is_contiguous())
+  const bool whole_strips =
+      right.size(right.stride(2) == 1 ? 2 : 3) % kStrip == 0 && right.stride(2) != right.stride(3);
+  if (!whole_strips || !left.is_cpu() || left.requires_grad() || left.size(2) > kFewRows || !left.is_contiguous())
     return left.matmul(right);
   Tensor result = at::empty({left.size(0), left.size(1), left.size(2), right.size(3)});
   auto lefts = left.accessor<float, 4>();
