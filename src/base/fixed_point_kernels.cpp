@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "base/simd.h"
@@ -41,26 +42,57 @@ CHMC_INLINE float scale_for(float peak, float energy) {
 
 CHMC_INLINE int32_t code_of(float value, float inverse) { return static_cast<int32_t>(rintf(value * inverse)); }
 
+using Pairs = int32_t __attribute__((vector_size(32), aligned(2), may_alias));
+
+/// Eight pairs of each of eight rows of `from` become eight rows of each of eight pairs, by three perfect shuffles.
+CHMC_INLINE void transpose_pairs(const int16_t* from, int16_t* to) {
+  // NOLINTBEGIN(modernize-avoid-c-arrays): registers
+  Pairs rows[8];
+  for (int64_t row = 0; row < 8; ++row) rows[row] = *reinterpret_cast<const Pairs*>(from + (row * kLongestRun));
+#pragma GCC unroll 3
+  for (int round = 0; round < 3; ++round) {
+    Pairs mixed[8];
+    for (int64_t row = 0; row < 4; ++row) {
+      mixed[2 * row] = __builtin_shufflevector(rows[row], rows[row + 4], 0, 8, 1, 9, 2, 10, 3, 11);
+      mixed[(2 * row) + 1] = __builtin_shufflevector(rows[row], rows[row + 4], 4, 12, 5, 13, 6, 14, 7, 15);
+    }
+    for (int row = 0; row < 8; ++row) rows[row] = mixed[row];
+  }
+  for (int64_t pair = 0; pair < 8; ++pair) *reinterpret_cast<Pairs*>(to + (pair * kPairCodes)) = rows[pair];
+  // NOLINTEND(modernize-avoid-c-arrays)
+}
+
 /// For a matrix whose rows lie together in memory.
 CHMC_VECTORISED void pack_rows(const Run& run, int64_t stride) {
-  if (run.rows < kPanelRows) std::fill_n(run.codes, run.pairs * kPairCodes, 0);
-  std::fill_n(run.scales, kPanelRows, 0.0F);
   const int64_t depth = run.depth;
-  std::array<int16_t, kLongestRun> codes{};
+  std::array<int16_t, kPanelRows * kLongestRun> codes;
+  if (run.rows < kPanelRows || depth < 2 * run.pairs) codes = {};
+  std::fill_n(run.scales, kPanelRows, 0.0F);
+  Row units{};
   for (int64_t row = 0; row < run.rows; ++row) {
     const float* values = run.values + (row * stride);
-    float peak = 0;
-#pragma omp simd reduction(max : peak) simdlen(32)
-    for (int64_t k = 0; k < depth; ++k) peak = std::abs(values[k]) > peak ? std::abs(values[k]) : peak;
-    const float unit = inverse_of(peak);
+    uint32_t peak = 0;  // Magnitudes order as their bits do, and integers reduce faster.
+    for (int64_t k = 0; k < depth; ++k) peak = std::max(peak, std::bit_cast<uint32_t>(values[k]) & 0x7FFFFFFFU);
+    run.scales[row] = std::bit_cast<float>(peak);
+    units[row] = inverse_of(run.scales[row]);
+  }
+  for (int64_t row = 0; row < run.rows; ++row) {
+    const float* values = run.values + (row * stride);
+    const float unit = units[row];
     float energy = 0;
-#pragma omp simd reduction(+ : energy) simdlen(32)
+#pragma omp simd reduction(+ : energy)
     for (int64_t k = 0; k < depth; ++k) energy += (values[k] * unit) * (values[k] * unit);
-    run.scales[row] = scale_for(peak, energy);
+    run.scales[row] = scale_for(run.scales[row], energy);
+  }
+  for (int64_t row = 0; row < run.rows; ++row) {
+    const float* values = run.values + (row * stride);
     const float inverse = inverse_of(run.scales[row]);
-    for (int64_t k = 0; k < depth; ++k) codes[k] = static_cast<int16_t>(code_of(values[k], inverse));
-    for (int64_t pair = 0; pair < run.pairs; ++pair)
-      std::copy_n(&codes[2 * pair], 2, run.codes + (pair * kPairCodes) + (2 * row));
+    for (int64_t k = 0; k < depth; ++k)
+      codes[(row * kLongestRun) + k] = static_cast<int16_t>(code_of(values[k], inverse));
+  }
+  for (int64_t pair = 0; pair < run.pairs; pair += 8) {
+    for (const int64_t row : {0, 8})
+      transpose_pairs(&codes[(row * kLongestRun) + (2 * pair)], run.codes + (pair * kPairCodes) + (2 * row));
   }
 }
 

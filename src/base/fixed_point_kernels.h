@@ -24,7 +24,7 @@ struct Panels {
   float* scales;
   int64_t rows;
   int64_t runs;
-  int64_t pairs;  // in a run; even
+  int64_t pairs;  // in a run; a multiple of 8
 };
 
 struct Result {

@@ -42,7 +42,7 @@ FixedPoint::FixedPoint(const Tensor& matrix) : rows_(matrix.size(0)) {
   constexpr int64_t kWidenedRows = 2048;
   const int64_t depth = matrix.size(1);
   const int64_t runs = std::max<int64_t>(1, ceil_divide(depth, fixed_point::kLongestRun));
-  const int64_t pairs = ceil_divide(depth, 4 * runs) * 2;
+  const int64_t pairs = ceil_divide(depth, 16 * runs) * 8;
   codes_ = at::empty({ceil_divide(rows_, kPanelRows), runs, pairs, kPanelRows, 2}, at::kShort);
   scales_ = at::empty({codes_.size(0), runs, kPanelRows});
   for (int64_t first = 0; first < rows_; first += kWidenedRows) {
