@@ -138,7 +138,9 @@ CHMC_INLINE Scaling candidate_scaling(const GroupRule& rule, const GroupRange& r
   // The levels' centre wanders by the golden ratio: within a step, and further where the ends are clipped.
   const float turns = position * 0.618034F;
   const float centre = least + (width / 2) + ((turns - rintf(turns)) * (scale + (fabsf(1 - share) * width / 2)));
-  const float offset = storable(rule, (scale * steps / 2) - centre, range.offset_unit, 0);
+  // The plain candidate starts at the least weight: beside an outlier, the scale's own rounding would move the rest.
+  const float start = index == 0 && range.scale_unit == 0 ? least : centre - (scale * steps / 2);
+  const float offset = storable(rule, -start, range.offset_unit, 0);
   return {.scale = scale, .offset = rule.offsets ? offset : 0};
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/check.h"
 #include "chmc/runtime.h"
+#include "pipeline/work_folder.h"
 
 namespace chmc {
 namespace {
@@ -81,14 +82,14 @@ std::vector<fs::path> Destination::replaced() const {
 
 Destination::Written Destination::write(const Format& format, const StoredModel& model,
                                         const std::function<void(const fs::path&)>& inspect) const {
-  fs::create_directories(path_.parent_path());
-  const TemporaryFolder stage(path_.parent_path());
-  const int64_t bytes = format.write(model, stage / path_.filename());
-  std::vector<fs::path> staged(fs::directory_iterator(stage.path()), {});
+  // Named after the output, so that a rerun clears away what a killed run staged.
+  const WorkFolder stage(path_.parent_path() / fmt::format(".{}.new", path_.filename().string()));
+  const int64_t bytes = format.write(model, stage.scratch() / path_.filename());
+  std::vector<fs::path> staged(fs::directory_iterator(stage.scratch()), {});
   std::ranges::sort(staged);
   if (inspect) inspect(staged.front());
 
-  const TemporaryFolder discarded(path_.parent_path());
+  const TemporaryFolder discarded(stage.scratch());
   for (const fs::path& old : replaced()) fs::rename(old, discarded / old.filename());
   // The first shard is the one that gets opened, so it comes last.
   for (const fs::path& part : staged | std::views::reverse) fs::rename(part, path_.parent_path() / part.filename());

@@ -93,7 +93,8 @@ Job::Job(const QuantizeOptions& user_options, FormatKind kind, ModelParts parts)
                                 .pre_tokenizer = options.pre_tokenizer})),
       // Most mistakes can be refused before the weights are downloaded.
       model(open_model(options.model, fs::exists(options.model) ? parts : std::min(parts, ModelParts::kSideFiles))) {
-  if (parts != ModelParts::kConfig) format->check(model);
+  // A plan can be made from the config alone, but a GGUF file cannot.
+  if (kind != FormatKind::kGguf || parts == ModelParts::kEverything || !model.side_files.empty()) format->check(model);
   request = make_request(model, kind, *format, options.size, recipe);
   if (parts != ModelParts::kEverything || model.read) return;
   // The weights have the last word on their type, and on whether the head is tied.

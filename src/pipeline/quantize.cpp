@@ -151,7 +151,7 @@ Sizes plan_sizes(const QuantizeOptions& options, const std::string& format, bool
   Job job(options, kind, measure ? ModelParts::kEverything : without_weights);
   if (!measure) {
     Sizes sizes = describe_sizes(make_plan(job.request, {}));
-    if (!sized) sizes.file_bytes.reset();
+    if (!sized || job.model.side_files.empty()) sizes.file_bytes.reset();
     return sizes;
   }
   job.options.report = false;

@@ -5,7 +5,6 @@
 #include <map>
 #include <utility>
 
-#include "base/check.h"
 #include "base/random.h"
 #include "plan/allocate.h"
 #include "plan/rate_control.h"
@@ -51,10 +50,6 @@ class LossModel {
   std::map<std::pair<std::string, int64_t>, Trial> trials_;
 };
 
-int64_t grid_bytes(const Grid& grid, const TensorSpec& spec) {
-  return grid.bytes(spec.rows(), spec.columns()).value_or(0);
-}
-
 /// What the budget has beyond the budgeted matrices that `counts` accepts.
 template <typename Predicate>
 int64_t budget_left(const PlanRequest& request, const Plan& plan, Predicate counts) {
@@ -74,7 +69,7 @@ void choose_from_menus(const PlanRequest& request, const SensitivityMap& sensiti
     const auto [tie, fresh] = list_of_tie.try_emplace(item.tie, lists.size());
     if (fresh) lists.emplace_back(item.choices.size());
     for (size_t choice = 0; choice < item.choices.size(); ++choice) {
-      lists[tie->second][choice].bytes += grid_bytes(*item.choices[choice], item.spec);
+      lists[tie->second][choice].bytes += item.bytes_on(*item.choices[choice]);
       lists[tie->second][choice].loss += model.loss(item.spec, *item.choices[choice]);
     }
   }
@@ -85,7 +80,7 @@ void choose_from_menus(const PlanRequest& request, const SensitivityMap& sensiti
     if (item.choices.size() < 2) continue;
     PlannedMatrix& matrix = plan.matrices[index];
     matrix.grid = item.choices[chosen[list_of_tie[item.tie]]];
-    matrix.bytes = grid_bytes(*matrix.grid, item.spec);
+    matrix.bytes = item.bytes_on(*matrix.grid);
     if (!sensitivities.empty()) matrix.predicted_kl = model.loss(item.spec, *matrix.grid);
   }
 }
@@ -99,17 +94,20 @@ void fill_with_rank(const PlanRequest& request, Plan& plan) {
   for (size_t index = 0; index < request.items.size(); ++index) {
     if (!request.items[index].low_rank) continue;
     PlannedMatrix& matrix = plan.matrices[index];
-    const int64_t per_rank = 2 * (matrix.spec.rows() + matrix.spec.columns());
+    const int64_t per_rank = request.items[index].rank_bytes();
     const auto share = static_cast<int64_t>(bytes_per_weight * static_cast<double>(matrix.spec.count()));
     matrix.rank =
         std::clamp<int64_t>((share - matrix.bytes) / per_rank, 1, std::min(matrix.spec.rows(), matrix.spec.columns()));
     matrix.bytes += matrix.rank * per_rank;
   }
-  if (const int64_t left = budget_left(request, plan, [](const PlanItem&) { return true; }); left < 0) {
-    refuse(
-        "that size is {} too small for a rank of 1 in every layer; raise it by {:.4f} bits per weight, or add "
-        "--set low_rank=false",
-        size_text(-left), (-8 * static_cast<double>(left) / weights) + 5e-5);
+  // Where a rank of 1 is more than a narrow layer's share, the highest ranks pay for it.
+  for (int64_t left = budget_left(request, plan, [](const PlanItem&) { return true; }); left < 0;) {
+    const auto highest = std::ranges::max_element(plan.matrices, {}, &PlannedMatrix::rank);
+    TORCH_INTERNAL_ASSERT(highest->rank > 1);
+    const int64_t per_rank = request.items[highest - plan.matrices.begin()].rank_bytes();
+    --highest->rank;
+    highest->bytes -= per_rank;
+    left += per_rank;
   }
 }
 
@@ -148,7 +146,7 @@ Plan make_plan(const PlanRequest& request, const SensitivityMap& sensitivities) 
     PlannedMatrix matrix{.spec = item.spec, .bytes = item.dense_bytes, .flexible = item.flexible()};
     if (!item.choices.empty()) {
       matrix.grid = item.choices[0];
-      matrix.bytes = grid_bytes(*matrix.grid, item.spec);
+      matrix.bytes = item.bytes_on(*matrix.grid);
     }
     if (matrix.flexible && sensitivities.contains(item.spec.name))
       matrix.forecast = sensitivities.at(item.spec.name).forecast;

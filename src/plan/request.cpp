@@ -56,9 +56,8 @@ SizeOptions spelt_out(SizeOptions size, const Model& model, FormatKind kind, con
 int64_t least_bytes(const PlanItem& item) {
   if (item.flexible()) return std::llround(kLeastFlexibleBpw * static_cast<double>(item.spec.count()) / 8);
   int64_t least = item.choices.empty() ? item.dense_bytes : std::numeric_limits<int64_t>::max();
-  for (const GridPtr& grid : item.choices)
-    least = std::min(least, grid->bytes(item.spec.rows(), item.spec.columns()).value_or(0));
-  return least;
+  for (const GridPtr& grid : item.choices) least = std::min(least, item.bytes_on(*grid));
+  return least + item.rank_bytes();
 }
 
 void set_budget(PlanRequest& request, const SizeOptions& size, bool named_by_user) {
@@ -79,7 +78,10 @@ void set_budget(PlanRequest& request, const SizeOptions& size, bool named_by_use
   const double least_bpw = std::ceil(8e4 * static_cast<double>(least) / static_cast<double>(weights)) / 1e4;
   const std::string smallest = size.bytes ? fmt::format("--size {} ({})", least + outside, size_text(least + outside))
                                           : fmt::format("--bpw {}", least_bpw);
-  if (named_by_user) refuse("that size is too small: the least that this model takes in this format is {}", smallest);
+  if (named_by_user) {
+    refuse("that size is too small: the least that this model takes in this format is {}{}", smallest,
+           std::ranges::any_of(request.items, &PlanItem::low_rank) ? ", or less with --set low_rank=false" : "");
+  }
   spdlog::warn("this model's shapes do not allow the default size; taking the smallest, {}", smallest);
   request.budget = least;
 }
@@ -110,7 +112,8 @@ PlanRequest make_request(const Model& model, FormatKind kind, const Format& form
     request.items.push_back({.spec = spec,
                              .dense_bytes = format.dense_bytes(model, spec),
                              .tie = format.tie(spec),
-                             .budgeted = !is_table || wishes.bytes.has_value()});
+                             .budgeted = !is_table || wishes.bytes.has_value(),
+                             .rotated = recipe.rotate});
   }
   choose_grids(request.items, model, kind, format, wishes, recipe);
   set_budget(request, wishes, /*named_by_user=*/size.bpw || size.bytes || !size.layers.empty());

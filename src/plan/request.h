@@ -18,7 +18,14 @@ struct PlanItem {
   std::string tie;        // items with one key have the same choices, and get the same one
   bool budgeted = true;   // it counts against the budget
   bool low_rank = false;  // it may fill its share of the budget with fp16 factors
+  bool rotated = false;   // it stores the seed of its rotation
 
+  /// Its size on a grid of fixed size, without factors.
+  int64_t bytes_on(const Grid& grid) const {
+    return grid.bytes(spec.rows(), spec.columns()).value_or(0) + (rotated ? int64_t{sizeof(int64_t)} : 0);
+  }
+  /// What each rank of the factors takes.
+  int64_t rank_bytes() const { return low_rank ? 2 * (spec.rows() + spec.columns()) : 0; }
   /// On the entropy-coded grid, which takes whatever size the budget leaves it.
   bool flexible() const { return !choices.empty() && !choices[0]->bytes(spec.rows(), spec.columns()); }
 };

@@ -2,8 +2,11 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+#include <set>
 #include <utility>
 
+#include "base/random.h"
 #include "format/safetensors.h"
 
 namespace chmc {
@@ -13,6 +16,16 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EntropyForecast, rank, bytes, first_log_loss)
 namespace {
 
 constexpr const char* kSummaryFile = "summary.json";
+
+/// A text that repeats a few tokens says nothing of some matrices: over one repeated token, queries and keys have no
+/// effect, and would get no bits. Random tokens then stand in for it.
+Tensor varied(const Tensor& tokens, const Architecture& architecture, uint64_t seed) {
+  constexpr size_t kLeastDifferent = 16;
+  const auto ids = elements<int64_t>(tokens);
+  if (std::set(ids.begin(), ids.end()).size() >= std::min(kLeastDifferent, ids.size())) return tokens;
+  const Tensor draws = Random(seed).uniform({4, std::min<int64_t>(128, architecture.max_positions)});
+  return (draws * (architecture.vocabulary - 1)).to(at::kLong);
+}
 
 Json summarise(const RoundingTask& task, const Recipe& recipe, bool forecasts) {
   if (forecasts) return {{"forecast", forecast_entropy(task, recipe.low_rank)}};
@@ -69,7 +82,7 @@ Sensitivities::Sensitivities(fs::path folder, const Model& model, const Tensor& 
     fs::remove_all(folder_);
     fs::create_directories(folder_);
     Json summary;
-    measure_gradients(model, tokens,
+    measure_gradients(model, varied(tokens, model.architecture, options.seed),
                       {.whole = recipe.two_sided,
                        .tables = options.tables,
                        .temper_sinks = recipe.temper_sinks,
