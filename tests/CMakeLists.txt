@@ -13,6 +13,8 @@ target_compile_options(chmc-tests PRIVATE -O0) # The time goes into the library;
 if(CHMC_PRECOMPILE)
   target_precompile_headers(chmc-tests PRIVATE precompiled.h)
 endif()
+set_source_files_properties(experiment/ablations_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS CHMC_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 add_test(NAME chmc-tests COMMAND chmc-tests)
 
 # Run by the tests under peers/.

@@ -1,0 +1,250 @@
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <regex>
+#include <utility>
+
+#include "base/check.h"
+#include "base/progress.h"
+#include "base/runtime.h"
+#include "chmc/sweep.h"
+#include "experiment/reports.h"
+#include "experiment/statistics.h"
+#include "format/open.h"
+#include "pipeline/destination.h"
+#include "pipeline/work_folder.h"
+#include "scoring/score.h"
+#include "text/corpus.h"
+
+namespace chmc {
+namespace {
+
+constexpr const char* kRecordsFolder = "chmc-runs";
+constexpr double kMostPerplexity = 1e100;  // JSON has no infinity, and the statistics take squares
+
+struct Shard {
+  size_t index = 0;  // from 0
+  size_t count = 1;
+};
+
+Shard parse_shard(const std::string& text) {
+  std::smatch match;
+  if (text.size() < 20 && std::regex_match(text, match, std::regex("([0-9]{1,6})/([0-9]{1,6})"))) {
+    const size_t number = std::stoul(match[1]);
+    const size_t count = std::stoul(match[2]);
+    if (count > 0 && number <= count) return {.index = (number + count - 1) % count, .count = count};
+  }
+  refuse("--shard takes I/N, with I from 1 to N or from 0 to N-1, not '{:.30}'", text);
+}
+
+/// A model, and the text that its outputs are scored on.
+struct Subject {
+  Subject(std::string given_name, const Design& design)
+      : name(std::move(given_name)), model(open_model(name)), windows(text_windows(model, design.text)) {
+    // Nothing here differs between the machines of a job array. The hub's cache names files by their contents.
+    Json parts{version_text().substr(0, version_text().find(" (")), model.config, model.side_files};
+    for (const fs::path& file : model.files) {
+      parts.push_back({fs::canonical(file).filename().string(), fs::file_size(file),
+                       fs::exists(name) ? fs::last_write_time(file).time_since_epoch().count() : 0});
+    }
+    parts.push_back(name);
+    for (const Window& window : windows) {
+      const Tensor& tokens = window.tokens;
+      parts.push_back(
+          {digest({static_cast<const char*>(tokens.const_data_ptr()), tokens.nbytes()}), window.first_scored});
+    }
+    identity = digest(json_line(parts));
+    const CalibrationOptions& given = design.calibration;
+    calibration = {given.file.empty() ? "" : digest(read_corpus(given.file, given.field, model.side_files)),
+                   given.samples.value_or(-1), given.length.value_or(-1)};
+  }
+
+  std::string name;
+  Model model;
+  std::vector<Window> windows;
+  std::string identity;  // of both
+  Json calibration;      // the identity of its text and windows
+};
+
+struct Task {
+  const Subject* subject;
+  const Variant* variant;
+  SweepRun run;
+  fs::path record;  // named after all that the figures depend on
+  bool done = false;
+};
+
+double number_in(const fs::path& record, const Json& figures, const char* key) {
+  if (!figures.contains(key) || !figures[key].is_number())
+    refuse("{} is damaged; delete it to measure it again", record.string());
+  return figures[key].get<double>();
+}
+
+RunFigures read_figures(const fs::path& record) {
+  const Json figures = Json::parse(read_file(record), nullptr, /*allow_exceptions=*/false);
+  const auto number = [&](const char* key) { return number_in(record, figures, key); };
+  return {.bpw = number("bpw"),
+          .file_bytes = static_cast<int64_t>(number("file_bytes")),
+          .perplexity = number("perplexity"),
+          .reference_perplexity = number("reference_perplexity"),
+          .kl = figures.contains("kl") ? std::optional(number("kl")) : std::nullopt,
+          .seconds = number("seconds")};
+}
+
+class Sweep {
+ public:
+  explicit Sweep(const SweepOptions& options)
+      : options_(options),
+        device_(start_runtime(options.runtime)),
+        shard_(parse_shard(options.shard)),
+        design_(read_design(options)),
+        records_(fs::path(options.output) / kRecordsFolder) {
+    check_folder();
+    subjects_.reserve(design_.models.size());
+    for (const std::string& model : design_.models) add_tasks(subjects_.emplace_back(model, design_));
+  }
+
+  SweepResult run() {
+    const fs::path place = options_.work_folder.empty() ? options_.output : options_.work_folder;
+    // Its lock keeps a second copy of this shard from replacing an output that is being scored.
+    const WorkFolder work(place / fmt::format("chmc-shard-{}-of-{}", shard_.index + 1, shard_.count));
+    const fs::path shared = work.scratch().parent_path() / "shared";
+    fs::create_directories(records_);
+    SweepResult result = publish();
+    for (size_t index = shard_.index; index < tasks_.size(); index += shard_.count) {
+      const Task& task = tasks_[index];
+      if (task.done) continue;
+      spdlog::info("run {} of {}: {}, seed {}", index + 1, tasks_.size(), described(task), task.run.seed);
+      QuantizeOptions wishes = options_for(task);
+      wishes.output = (work.scratch() / ("model." + design_.format)).string();
+      wishes.work_folder = shared.string();
+      write_file(task.record, pretty_json(measure(*task.subject, wishes)));
+      result = publish();
+    }
+    WorkFolder(shared).clear(/*keep_reusable=*/!options_.work_folder.empty());
+    return result;
+  }
+
+ private:
+  /// A folder that holds a sweep is gone on with. In any other, files are replaced only by force.
+  void check_folder() const {
+    if (options_.output.empty()) refuse("the output has no name");
+    std::vector<fs::path> inputs{options_.grid, design_.calibration.file, design_.text.file};
+    for (const Variant& variant : design_.variants) inputs.emplace_back(variant.recipe);
+    for (const auto& [name, contents] : sweep_files({})) {
+      const Destination checked((fs::path(options_.output) / name).string(), options_.force || fs::exists(records_),
+                                inputs);
+    }
+  }
+
+  /// Seed by seed, so that a sweep that is stopped early has every variant.
+  void add_tasks(const Subject& subject) {
+    for (const uint64_t seed : design_.seeds) {
+      for (const double budget : design_.budgets) {
+        for (const Variant& variant : design_.variants) {
+          Task& task = tasks_.emplace_back(Task{&subject, &variant, {{subject.name, budget, variant.name}, seed}});
+          const QuantizeOptions wishes = options_for(task);
+          const std::optional<uint64_t> data_seed = wishes.calibration.data_seed;
+          const Json depends_on{
+              subject.identity, subject.calibration, variant.keys, budget,
+              design_.format,   design_.metric,      wishes.seed,  data_seed ? Json(*data_seed) : Json()};
+          task.record = records_ / (digest(json_line(depends_on)) + ".json");
+          if (seed == design_.seeds[0] && !fs::exists(task.record)) check_plan(task, wishes);
+        }
+      }
+    }
+  }
+
+  void check_plan(const Task& task, const QuantizeOptions& wishes) const {
+    check_for_stop();
+    try {
+      plan_sizes(wishes, design_.format, /*measure=*/false);
+    } catch (const InputError& error) {
+      refuse("{}: {}", described(task), error.what());
+    }
+  }
+
+  static std::string described(const Task& task) {
+    return fmt::format("'{}' on {} at {} bits", task.variant->name, task.subject->name, task.run.cell.budget);
+  }
+
+  QuantizeOptions options_for(const Task& task) const {
+    QuantizeOptions wishes{.model = task.subject->name,
+                           .size = {.bpw = task.run.cell.budget},
+                           .recipe = task.variant->recipe,
+                           .settings = task.variant->settings,
+                           .calibration = design_.calibration,
+                           .report = false,
+                           .max_memory = options_.max_memory,
+                           .force = true,
+                           .runtime = options_.runtime};
+    // Without a data seed, sampled text would follow the other one.
+    if (design_.calibration.file.empty()) wishes.calibration.data_seed = wishes.seed;
+    if (design_.vary != "svd") wishes.calibration.data_seed = task.run.seed;
+    if (design_.vary != "data") wishes.seed = task.run.seed;
+    return wishes;
+  }
+
+  Json measure(const Subject& subject, const QuantizeOptions& wishes) const {
+    const QuantizeResult made = quantize(wishes);
+    const Model* reference = design_.metric == "kl" ? &subject.model : nullptr;
+    const Evaluation scored = score(open_model(made.output), reference, subject.windows, device_);
+    const auto& beside = scored.comparison;
+    Json figures{{"bpw", made.sizes.bpw},
+                 {"file_bytes", made.sizes.file_bytes.value_or(0)},
+                 {"seconds", made.seconds},
+                 {"perplexity", std::min(scored.perplexity.value, kMostPerplexity)},
+                 {"reference_perplexity", beside ? beside->reference_perplexity.value : reference_perplexity(subject)}};
+    if (beside) figures["kl"] = beside->kl.value;
+    return figures;
+  }
+
+  double reference_perplexity(const Subject& subject) const {
+    const fs::path record = records_ / ("reference-" + subject.identity + ".json");
+    if (!fs::exists(record)) {
+      const double perplexity = score(subject.model, nullptr, subject.windows, device_).perplexity.value;
+      write_file(record, pretty_json({{"perplexity", std::min(perplexity, kMostPerplexity)}}));
+    }
+    return number_in(record, Json::parse(read_file(record), nullptr, /*allow_exceptions=*/false), "perplexity");
+  }
+
+  /// Whether any run has been recorded since the last look, by this shard or another.
+  bool collect() {
+    bool found = false;
+    for (Task& task : tasks_) {
+      if (task.done || !fs::exists(task.record)) continue;
+      task.run.figures = read_figures(task.record);
+      task.done = found = true;
+    }
+    return found;
+  }
+
+  /// Looks again after writing, so that whichever shard writes last has seen every run.
+  SweepResult publish() {
+    SweepResult result;
+    collect();
+    do {
+      std::vector<SweepRun> runs;
+      for (const Task& task : tasks_) {
+        if (task.done) runs.push_back(task.run);
+      }
+      result = summarise_runs(design_, std::move(runs));
+      for (const auto& [name, contents] : sweep_files(result)) write_file(fs::path(options_.output) / name, contents);
+    } while (collect());
+    return result;
+  }
+
+  const SweepOptions& options_;
+  at::Device device_;
+  Shard shard_;
+  Design design_;
+  fs::path records_;
+  std::vector<Subject> subjects_;
+  std::vector<Task> tasks_;
+};
+
+}  // namespace
+
+SweepResult run_sweep(const SweepOptions& options) { return Sweep(options).run(); }
+
+}  // namespace chmc
