@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # usage: scripts/lint.sh [FILE...]
 # Runs clang-format and clang-tidy on C++, ruff and mypy on Python, and shellcheck on scripts; by default on every file.
-# A header is checked by clang-tidy through the sources that include it.
+# A header is checked by clang-tidy through the sources that include it. Sources that passed are remembered in
+# ~/.cache/chmc/tidy, and skipped until they or their headers change.
 source "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/environment.sh"
 
 if (($# > 0)); then
@@ -29,5 +30,5 @@ check '\.py$' "$peers/bin/ruff" format --check
 check '\.py$' "$peers/bin/ruff" check
 check '^(?!tests/).*\.py$' "$peers/bin/mypy"
 check '\.cpp$' "$peers/bin/python" scripts/tidy.py --clang "$linters/bin" --build "$build" \
-  --headers "$toolchain/include" --jobs "$(parallel_jobs)"
+  --headers "$toolchain/include" --passed "$cache/tidy" --jobs "$(parallel_jobs)"
 exit "$status"
