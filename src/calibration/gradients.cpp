@@ -173,8 +173,8 @@ class SublayerGradients {
 
 /// A row of the embedding is used about as often as the head expects its token, so both tables weigh their rows
 /// alike, and the gradient at the first stream takes the place of the input.
-void send_tables(const Model& model, const InputStatistics& head_input, const Tensor& curvature, InputStatistics first,
-                 const std::function<void(const SharedEvidence&)>& receive) {
+void send_tables(const Model& model, const InputStatistics& head_input, const Tensor& curvature,
+                 InputStatistics&& first, const std::function<void(const SharedEvidence&)>& receive) {
   const Architecture& architecture = model.architecture;
   check_activations(curvature, architecture.head_matrix());
   // Tokens that are rare in this text are common in another.

@@ -77,7 +77,8 @@ class HeaderParser {
   template <typename T>
   T number() {
     T read{};
-    std::memcpy(&read, take(sizeof(T)).data(), sizeof(T));
+    const std::string_view bytes = take(sizeof(T));
+    std::memcpy(&read, bytes.data(), bytes.size());
     return read;
   }
 

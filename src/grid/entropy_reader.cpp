@@ -245,7 +245,7 @@ CHMC_VECTORISED void decode_block(const StoredPlane& plane, const StoredBlock& b
 
 Tensor decode_plane(const StoredPlane& plane) {
   Tensor matrix = at::empty({plane.layout.rows.size(), plane.layout.columns.size()}, at::kFloat);
-  float* values = matrix.data_ptr<float>();
+  auto* values = matrix.data_ptr<float>();
   at::parallel_for(0, std::ssize(plane.blocks), 1, [&](int64_t first, int64_t last) {
     for (int64_t index = first; index < last; ++index) decode_block(plane, plane.blocks[index], values);
   });

@@ -47,7 +47,7 @@ inline uint32_t BitModel::split(uint32_t low, uint32_t high) const {
 }
 
 inline void BitModel::count(bool bit) {
-  ++counts_[bit];
+  ++counts_[static_cast<size_t>(bit)];
   if (counts_[0] + counts_[1] < kMaxCounted) return;
   for (uint16_t& count : counts_) count /= 2;
 }

@@ -84,7 +84,10 @@ TableChoice choose_table(const Histogram& histogram, TableChoice expected) {
     TableChoice choice{.width = best.width, .shape = shape};
     double bits = cost(choice);
     for (const int stride : {8, -8, 3, -3, 1, -1}) {
-      for (double next = 0; (next = cost({.width = choice.width + stride, .shape = shape})) < bits; bits = next) {
+      while (true) {
+        const double next = cost({.width = choice.width + stride, .shape = shape});
+        if (!(next < bits)) break;
+        bits = next;
         choice.width += stride;
       }
     }

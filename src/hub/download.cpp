@@ -90,7 +90,7 @@ void append_the_rest(HubClient& client, const RemoteFile& file, const fs::path& 
     const int64_t end = offset + std::ssize(bytes);
     if (end > file.size) fail("the hub sent more of {} than the {} bytes that it announced", file.path, file.size);
     if (offset < size) fs::resize_file(unfinished, offset);
-    if (!stream.write(bytes.data(), std::ssize(bytes)).flush()) cannot_write(unfinished);
+    if (!stream.write(bytes.data(), static_cast<std::streamsize>(bytes.size())).flush()) cannot_write(unfinished);
     progress.advance(end - size);
     size = end;
   });

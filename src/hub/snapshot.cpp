@@ -126,7 +126,7 @@ void Snapshot::explain(const HubRefusal& refusal) const {
     refuse("{} is neither a folder nor a model on {} (HTTP status {}); if it is private, {}", repository_,
            settings.endpoint, refusal.status(), token_advice);
   }
-  throw refusal;
+  throw refusal;  // NOLINT(bugprone-exception-copy-constructor-throws): a bad_alloc in its place is caught too.
 }
 
 }  // namespace chmc

@@ -84,8 +84,8 @@ std::string token_digest(const Tensor& tokens) {
 
 }  // namespace
 
-Job::Job(const QuantizeOptions& user_options, FormatKind kind, ModelParts parts)
-    : options(user_options),
+Job::Job(QuantizeOptions user_options, FormatKind kind, ModelParts parts)
+    : options(std::move(user_options)),
       device(start_runtime(options.runtime)),
       recipe(load_recipe(options.recipe, options.settings)),
       format(make_format(kind, {.tensor_parallel = options.size.tensor_parallel,

@@ -32,7 +32,7 @@ struct Needs {
 
 /// A quantization whose options have been checked against the model, with nothing long done yet.
 struct Job {
-  Job(const QuantizeOptions& user_options, FormatKind kind, ModelParts parts);
+  Job(QuantizeOptions user_options, FormatKind kind, ModelParts parts);
 
   /// Reads the calibration text, and checks the memory that the job needs. Not with ModelParts::kConfig.
   void prepare();

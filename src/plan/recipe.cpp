@@ -31,7 +31,7 @@ const std::map<std::string, Feedback>& feedback_kinds() {
 }
 
 template <typename Map>
-const typename Map::mapped_type& look_up(std::string_view kind, const Map& known, const std::string& name) {
+const auto& look_up(std::string_view kind, const Map& known, const std::string& name) {
   if (const auto found = known.find(lower_case(name)); found != known.end()) return found->second;
   std::vector<std::string> names;
   names.reserve(known.size());

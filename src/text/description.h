@@ -13,7 +13,7 @@ namespace chmc {
 
 /// The value of an optional key, which files also write as null.
 template <typename T>
-T setting(const Json& component, std::string_view key, T otherwise) {
+T setting(const Json& component, std::string_view key, const T& otherwise) {
   const auto found = component.find(key);
   return found == component.end() || found->is_null() ? otherwise : found->get<T>();
 }

@@ -99,7 +99,8 @@ void read_group(parquet::RowGroupReader& group, const Leaves& leaves, const std:
   if (leaves.role) roles.emplace(group, *leaves.role);
   while (!texts.at_end()) {
     Json::array_t row = texts.next_row();
-    sink(roles ? to_messages(roles->next_row(), row) : Json(std::move(row)));
+    const Json record = roles ? to_messages(roles->next_row(), row) : Json(std::move(row));
+    sink(record);
   }
 }
 

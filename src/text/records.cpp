@@ -92,7 +92,7 @@ class Joiner {
         std::erase(messages.back().content, '\0');  // The formatter takes C strings.
       }
     } catch (const Json::exception&) {
-      refuse("{}: message {} needs a \"role\" and a \"content\" that are text", place, messages.size() + 1);
+      refuse(R"({}: message {} needs a "role" and a "content" that are text)", place, messages.size() + 1);
     }
     if (!template_) template_ = chat_templates(*options_.model_files)["default"];
     if (template_->empty()) refuse("{} is a chat, and the model has no chat template; give plain text instead", place);

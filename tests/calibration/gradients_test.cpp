@@ -30,7 +30,9 @@ TEST(Gradients, PredictTheKlOfASmallErrorInEachMatrix) {
       const double predicted = to_number((rows.mm(error).mm(evidence.input.covariance) * error).sum()) / 2;
 
       Model changed = model;
-      changed.read = [&](const TensorSpec& spec) { return spec.name == matrix.name ? model.read(spec) + error : model.read(spec); };
+      changed.read = [&](const TensorSpec& spec) {
+        return spec.name == matrix.name ? model.read(spec) + error : model.read(spec);
+      };
       const Tensor logs = all_logits(changed, tokens).to(at::kDouble).log_softmax(2);
       const double measured = to_number((original.exp() * (original - logs)).sum(2).mean());
       EXPECT_NEAR(std::log(predicted / measured), 0, std::log(1.5)) << matrix.name;

@@ -95,7 +95,8 @@ RC_GTEST_PROP(BitPacking, PutsEachCodeAtItsBits, (uint8_t seed)) {
   const Tensor codes = (Random(seed).uniform({1, columns}) * (1 << bits)).to(at::kByte);
   const Tensor words = pack_bits(codes, bits);
   for (int64_t bit = 0; bit < columns * bits; ++bit) {
-    RC_ASSERT(((elements<int32_t>(words)[bit / 32] >> (bit % 32)) & 1) == ((elements<uint8_t>(codes)[bit / bits] >> (bit % bits)) & 1));
+    RC_ASSERT(((elements<int32_t>(words)[bit / 32] >> (bit % 32)) & 1) ==
+              ((elements<uint8_t>(codes)[bit / bits] >> (bit % bits)) & 1));
   }
   RC_ASSERT(unpack_bits(words, bits, columns).equal(codes));
 }

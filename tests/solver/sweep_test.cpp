@@ -32,7 +32,8 @@ double as_half(double value) { return static_cast<float>(at::Half(static_cast<fl
 /// GPTQ as its paper has it: a column at a time, on the Cholesky factor of the inverse, in fp64.
 /// `round(weights, j)` gives column j's values from the weights as they stand, both in the sweep's order.
 template <typename Round>
-Matrix plain_gptq(const Matrix& original, Matrix covariance, double damping, const std::vector<int>& order, Round round) {
+Matrix plain_gptq(const Matrix& original, Matrix covariance, double damping, const std::vector<int>& order,
+                  Round round) {
   covariance.diagonal().array() += damping * covariance.diagonal().mean();
   const Matrix ordered = covariance(order, order);
   const Matrix inverse = ordered.llt().solve(Matrix::Identity(ordered.rows(), ordered.cols()));
@@ -65,7 +66,8 @@ double true_loss(const Tensor& error, const Tensor& rows, const Tensor& columns)
 Swept solve(const Tensor& weights, const Tensor& covariance, const Grid& grid, const SolverOptions& options,
             int64_t rank = 0) {
   const InputStatistics input{.covariance = covariance, .mean = at::ones({weights.size(1)}), .tokens = 1000};
-  return Solver(input, {grid.tiling().group}, options).solve(weights, Metric::diagonal(at::ones({weights.size(0)})), grid, rank);
+  return Solver(input, {grid.tiling().group}, options)
+      .solve(weights, Metric::diagonal(at::ones({weights.size(0)})), grid, rank);
 }
 
 TEST(Sweep, TheStudysGridAgreesWithAPlainColumnSweep) {
@@ -75,15 +77,16 @@ TEST(Sweep, TheStudysGridAgreesWithAPlainColumnSweep) {
   const Matrix plain_covariance = to_eigen(covariance);
   std::vector<int> order = natural(75);
   std::ranges::sort(order, {}, [&](int j) { return -plain_covariance(j, j); });
-  const Matrix expected = plain_gptq(to_eigen(weights), plain_covariance, 0.05, order, [](const Matrix& now, Eigen::Index j) {
-    Eigen::VectorXd column = now.col(j);
-    for (Eigen::Index first = 0; first < column.size(); first += 16) {
-      auto group = column.segment(first, std::min<Eigen::Index>(16, column.size() - first));
-      const double scale = as_half(group.cwiseAbs().maxCoeff() / 7);
-      group = (group / scale).array().round().min(7).max(-7) * scale;
-    }
-    return column;
-  });
+  const Matrix expected =
+      plain_gptq(to_eigen(weights), plain_covariance, 0.05, order, [](const Matrix& now, Eigen::Index j) {
+        Eigen::VectorXd column = now.col(j);
+        for (Eigen::Index first = 0; first < column.size(); first += 16) {
+          auto group = column.segment(first, std::min<Eigen::Index>(16, column.size() - first));
+          const double scale = as_half(group.cwiseAbs().maxCoeff() / 7);
+          group = (group / scale).array().round().min(7).max(-7) * scale;
+        }
+        return column;
+      });
   const Swept swept = solve(weights, covariance, *find_grid("column4-g16"), {.regulariser = {.damping = 0.05}});
   EXPECT_GT(share_equal(decode(swept.encoded), expected), 0.99);
 }
@@ -93,12 +96,14 @@ TEST(Sweep, GroupsAlongTheInputsAgreeWithPlainGptq) {
   const Tensor weights = random.normal({37, 80});
   const Tensor covariance = covariance_of(80, random);
   Eigen::ArrayXd scales;
-  const Matrix expected = plain_gptq(to_eigen(weights), to_eigen(covariance), 0.01, natural(80), [&](const Matrix& now, Eigen::Index j) {
-    if (j % 32 == 0) {
-      scales = (now.middleCols(j, std::min<Eigen::Index>(32, 80 - j)).cwiseAbs().rowwise().maxCoeff() * 2 / 15).unaryExpr(&as_half);
-    }
-    return Eigen::VectorXd((now.col(j).array() / scales).round().min(7).max(-8) * scales);
-  });
+  const Matrix expected =
+      plain_gptq(to_eigen(weights), to_eigen(covariance), 0.01, natural(80), [&](const Matrix& now, Eigen::Index j) {
+        if (j % 32 == 0) {
+          scales = (now.middleCols(j, std::min<Eigen::Index>(32, 80 - j)).cwiseAbs().rowwise().maxCoeff() * 2 / 15)
+                       .unaryExpr(&as_half);
+        }
+        return Eigen::VectorXd((now.col(j).array() / scales).round().min(7).max(-8) * scales);
+      });
   const GridPtr grid = find_grid("ragged4-g32", at::kHalf, {.candidates = 1, .signed_scales = false});
   const Swept swept = solve(weights, covariance, *grid, {.regulariser = {.damping = 0.01}, .reorder = false});
   EXPECT_GT(share_equal(decode(swept.encoded), expected), 0.97);
@@ -114,7 +119,8 @@ TEST(Sweep, ReportsTheLossOfWhatItStores) {
     const Metric columns = factor(covariance, {}, falling_order(covariance.diagonal(), {grid->tiling().group})).metric;
     const Swept swept = sweep(weights, columns, Metric::diagonal(importance), *grid);
     EXPECT_EQ(swept.encoded.bytes(), grid->bytes(128, 256)) << name;
-    EXPECT_NEAR(swept.loss / true_loss(weights - decode(swept.encoded), importance.diag(), covariance), 1, 1e-2) << name;
+    EXPECT_NEAR(swept.loss / true_loss(weights - decode(swept.encoded), importance.diag(), covariance), 1, 1e-2)
+        << name;
   }
 }
 
@@ -136,7 +142,9 @@ TEST(Sweep, MoreCandidatesLoseLess) {
   const Tensor weights = random.normal({128, 128});
   const Tensor covariance = covariance_of(128, random);
   const auto loss = [&](int candidates) {
-    return solve(weights, covariance, *find_grid("int4-g32", at::kHalf, {.candidates = candidates}), {.regulariser = {.damping = 0.01}}).loss;
+    return solve(weights, covariance, *find_grid("int4-g32", at::kHalf, {.candidates = candidates}),
+                 {.regulariser = {.damping = 0.01}})
+        .loss;
   };
   EXPECT_LT(loss(8), 0.9 * loss(1));
   EXPECT_LT(loss(128), 0.9 * loss(8));
@@ -148,7 +156,8 @@ TEST(Solver, APlantedRankGoesIntoTheFactors) {
   const Tensor weights = random.normal({96, 2}).mm(random.normal({2, 64})) + noise;
   const Tensor covariance = covariance_of(64, random);
   for (const bool rotate : {false, true}) {
-    const Swept swept = solve(weights, covariance, *find_grid("column4-g128"), {.regulariser = {.damping = 0.05}, .rotate = rotate}, 2);
+    const Swept swept =
+        solve(weights, covariance, *find_grid("column4-g128"), {.regulariser = {.damping = 0.05}, .rotate = rotate}, 2);
     EXPECT_LT(to_number((weights - decode(swept.encoded)).norm()), 0.3 * to_number(noise.norm()));
   }
 }
@@ -167,7 +176,8 @@ RC_GTEST_PROP(Metric, DividesByTheRegularisedCovariance, (uint8_t seed)) {
   const Tensor covariance = covariance_of(width, random);
   const Regulariser regulariser{.shrinkage = 0.1, .damping = 0.01};
   const Metric metric = factor(covariance, regulariser, falling_order(covariance.diagonal(), {4, 16})).metric;
-  const Tensor regularised = covariance + ((0.1 * covariance.diagonal()) + (0.01 * covariance.diagonal().mean())).diag();
+  const Tensor regularised =
+      covariance + ((0.1 * covariance.diagonal()) + (0.01 * covariance.diagonal().mean())).diag();
   const Tensor rows = random.normal({3, width});
   RC_ASSERT(metric.divide(rows).mm(regularised).allclose(rows, 1e-3, 1e-3));
 }
