@@ -44,6 +44,8 @@ struct Contests {
   Values wins;  // 1 or 0
 };
 
+double number_or_flag(const Json& value) { return value.is_number() ? value.get<double>() : value == true ? 1 : 0; }
+
 std::vector<SwitchCorrelation> correlate(const Contests& contests) {
   std::vector<SwitchCorrelation> correlations;
   const auto add = [&](const std::string& name, const std::string& key, const auto& as_number) {
@@ -57,7 +59,7 @@ std::vector<SwitchCorrelation> correlate(const Contests& contests) {
   if (contests.keys.empty()) return correlations;
   for (const auto& [key, example] : contests.keys[0]->items()) {
     if (!example.is_string()) {
-      add(key, key, [](const Json& value) { return value.is_number() ? value.get<double>() : value == true ? 1 : 0; });
+      add(key, key, number_or_flag);
       continue;
     }
     std::set<std::string> texts;

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numbers>
 
 #include "experiment/reports.h"
 #include "experiment/statistics.h"
@@ -67,7 +68,7 @@ TEST(SweepStatistics, CorrelateTheSwitchesThatVaryAtEqualBits) {
   std::map<std::string, double> found;
   for (const SwitchCorrelation& entry : result.correlations) found[entry.name] = entry.correlation.value();
   const auto near = [](const char* name, double sign) {  // of (1, 1, 0, 0) with (1, 1, 1, 0)
-    return testing::Pair(name, testing::DoubleNear(sign / std::sqrt(3), 1e-9));
+    return testing::Pair(name, testing::DoubleNear(sign / std::numbers::sqrt3, 1e-9));
   };
   EXPECT_THAT(found, ElementsAre(near("damping", 1), near("grid=x", 1), near("grid=y", -1), near("rotate", -1)));
 }
@@ -93,6 +94,7 @@ class Sweeps : public testing::Test {
 
   static std::vector<double> losses(const SweepResult& result) {
     std::vector<double> all;
+    all.reserve(result.runs.size());
     for (const SweepRun& run : result.runs) all.push_back(run.figures.loss());
     return all;
   }
@@ -115,6 +117,7 @@ TEST_F(Sweeps, CrossRecipesWithTheSettingsThatTheyLeaveOpen) {
     "recipes": ["fast", {"name": "mine", "base": "study", "damping": 0.5, "rotate": [false, true]}]})"));
   const Design design = read_design(options());
   std::vector<std::string> names;
+  names.reserve(design.variants.size());
   for (const Variant& variant : design.variants) names.push_back(variant.name);
   EXPECT_THAT(names, ElementsAre("study low_rank=false", "fast damping=0.01", "fast damping=0.1", "mine rotate=false",
                                  "mine rotate=true"));

@@ -42,8 +42,8 @@ Sizes smol_plan(const SizeOptions& size, const std::string& format = "hf") {
 }
 
 std::vector<std::string> first_grids(const Sizes& sizes) {
-  std::vector<std::string> grids;
-  for (size_t index = 0; index < 7; ++index) grids.push_back(sizes.layers.at(index).grid);
+  std::vector<std::string> grids(7);
+  for (size_t index = 0; index < grids.size(); ++index) grids[index] = sizes.layers.at(index).grid;
   return grids;
 }
 

@@ -99,6 +99,7 @@ TEST(CalibrationWindows, SpreadEvenlyFromTheStartUnlessASeedMovesThem) {
 /// [scored tokens, vocabulary] in fp64.
 Tensor plain_log_probabilities(const Model& model, const std::vector<Window>& windows) {
   std::vector<Tensor> rows;
+  rows.reserve(windows.size());
   for (const Window& window : windows)
     rows.push_back(all_logits(model, window.tokens.unsqueeze(0))[0].slice(0, window.first_scored - 1, -1));
   return at::cat(rows).to(at::kDouble).log_softmax(1);
