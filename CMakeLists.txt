@@ -30,6 +30,7 @@ find_package(LibArchive REQUIRED)
 find_package(Parquet REQUIRED)
 find_package(ggml REQUIRED)
 find_package(llama REQUIRED)
+find_path(GUDHI_INCLUDE_DIR gudhi/Simplex_tree.h REQUIRED) # Its CMake package lists the folder that it was built in.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(plumbing REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash libzstd)
 

@@ -8,6 +8,7 @@ target_link_libraries(chmc
   PUBLIC $<BUILD_INTERFACE:chmc_settings>
   PRIVATE CURL::libcurl OpenSSL::Crypto LibArchive::LibArchive Parquet::parquet_shared ggml::ggml-base llama
           PkgConfig::plumbing)
+target_include_directories(chmc SYSTEM PRIVATE ${GUDHI_INCLUDE_DIR})
 if(CHMC_PRECOMPILE)
   target_precompile_headers(chmc PRIVATE precompiled.h)
 endif()

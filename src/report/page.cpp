@@ -94,10 +94,12 @@ std::string table_row(std::string_view tag, const std::vector<std::string>& cell
   return row + "</tr>\n";
 }
 
-/// A JSON array of the points, scaled into the unit ball.
+/// A JSON array of the points, scaled so that all but the furthest hundredth lie in the unit ball.
 std::string unit_points(const Cloud& cloud) {
-  double radius = 1e-30;
-  for (const auto& [x, y, z] : cloud.points) radius = std::max(radius, std::hypot(x, y, z));
+  std::vector<double> radii{1e-30};
+  for (const auto& [x, y, z] : cloud.points) radii.push_back(std::max(radii[0], std::hypot(x, y, z)));
+  std::ranges::sort(radii);
+  const double radius = radii[radii.size() - 1 - (radii.size() / 100)];
   std::string list;
   for (const auto& [x, y, z] : cloud.points) {
     list += fmt::format("{}[{:.3g},{:.3g},{:.3g}]", list.empty() ? "" : ",", x / radius, y / radius, z / radius);
