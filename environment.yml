@@ -26,6 +26,7 @@ dependencies:
   - libparquet
   - xxhash
   - zstd
+  - mpich
   - gudhi
   - libboost-headers
   - gtest

@@ -40,6 +40,7 @@ requirements:
     - libparquet
     - xxhash
     - zstd
+    - mpich
     - gudhi
     - libboost-headers
   run:

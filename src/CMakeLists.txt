@@ -1,4 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/mpi_transport\\.cpp$")
 # Shared, so that the tools hold one copy of it and its users need none of its dependencies' headers.
 add_library(chmc SHARED ${sources})
 set_target_properties(chmc PROPERTIES
@@ -7,7 +8,7 @@ target_compile_features(chmc INTERFACE cxx_std_20)
 target_link_libraries(chmc
   PUBLIC $<BUILD_INTERFACE:chmc_settings>
   PRIVATE CURL::libcurl OpenSSL::Crypto LibArchive::LibArchive Parquet::parquet_shared ggml::ggml-base llama
-          PkgConfig::plumbing)
+          PkgConfig::plumbing ${CMAKE_DL_LIBS})
 target_include_directories(chmc SYSTEM PRIVATE ${GUDHI_INCLUDE_DIR})
 if(CHMC_PRECOMPILE)
   target_precompile_headers(chmc PRIVATE precompiled.h)
@@ -27,6 +28,16 @@ foreach(recipe_file IN LISTS recipe_files)
 endforeach()
 file(CONFIGURE OUTPUT generated/built_in_recipes.inc CONTENT "@recipes@" @ONLY)
 set_source_files_properties(plan/recipe.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
+# Loaded only for --mpi.
+find_package(MPI COMPONENTS C)
+if(MPI_C_FOUND)
+  add_library(chmc-mpi MODULE base/mpi_transport.cpp)
+  set_target_properties(chmc-mpi PROPERTIES DEFINE_SYMBOL "")
+  target_compile_definitions(chmc-mpi PRIVATE MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
+  target_link_libraries(chmc-mpi PRIVATE chmc_settings MPI::MPI_C)
+  add_dependencies(chmc chmc-mpi)
+endif()
 
 option(CHMC_CUDA "Build the CUDA kernels; needs a LibTorch with CUDA" OFF)
 if(CHMC_CUDA)

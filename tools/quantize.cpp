@@ -26,6 +26,7 @@ Outcome shown(const Rehearsal& rehearsal) {
 
 Outcome shown(const QuantizeResult& result) {
   constexpr size_t kWorstShown = 5;
+  if (result.worker != 0) return {};
   Outcome outcome{.json = {{"output", result.output},
                            {"calibration_tokens", result.calibration_tokens},
                            {"seconds", result.seconds}},
@@ -66,8 +67,10 @@ int main(int argc, char** argv) {
   tool.option("--pre-tokenizer", "NAME", options.pre_tokenizer,
               "GGUF's tokenizer.ggml.pre, where it is not recognised");
   tools::add_plan_options(tool, options);
+  tool.flag("--mpi", options.mpi, "Share the work among the processes that mpiexec or srun has started");
   return tool.run(argc, argv, [&] {
     if (no_report && !options.report_text.empty()) throw InputError("--eval-text and --no-report exclude each other");
+    if (dry_run && options.mpi) throw InputError("--dry-run and --mpi exclude each other");
     options.report = !no_report;
     return dry_run ? tools::shown(rehearse(options)) : tools::shown(quantize(options));
   });

@@ -44,6 +44,8 @@ struct QuantizeOptions {
   std::optional<int64_t> max_memory;
   std::string work_folder;  // if given, samples and sensitivities stay there for other runs
   bool force = false;
+  /// Share the job with the other processes of an MPI launcher; once in a process. An error then ends them all.
+  bool mpi = false;
   Runtime runtime;
 };
 
@@ -73,6 +75,7 @@ struct QuantizeResult {
   int64_t calibration_tokens = 0;
   double seconds = 0;
   std::optional<Evaluation> report;
+  int worker = 0;  // with MPI, only worker 0 has an output and a report
 };
 
 QuantizeResult quantize(const QuantizeOptions& options);

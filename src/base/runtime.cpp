@@ -14,10 +14,12 @@
 #include <cstdlib>
 #include <fstream>
 #include <regex>
+#include <thread>
 
 #include "base/check.h"
 #include "base/product.h"
 #include "base/suggest.h"
+#include "base/workers.h"
 
 namespace chmc {
 namespace {
@@ -66,14 +68,19 @@ void keep_freed_memory() {
 c10::Device start_runtime(const Runtime& runtime) {
   keep_freed_memory();
   allow_fixed_point(!runtime.exact);
-  if (runtime.threads > 0) at::set_num_threads(runtime.threads);
+  if (runtime.threads > 0) {
+    at::set_num_threads(runtime.threads);
+  } else if (workers().local_count > 1) {
+    const int share = static_cast<int>(std::thread::hardware_concurrency()) / workers().local_count;
+    at::set_num_threads(std::clamp(share, 1, at::get_num_threads()));
+  }
   const std::string name = lower_case(runtime.device);
   if (name == "cpu" || (name == "auto" && cuda_devices() == 0)) return at::kCPU;
   std::smatch match;
   if (!std::regex_match(name, match, std::regex("auto|cuda(?::([0-9]{1,2}))?"))) {
     refuse_unknown("device", runtime.device, {"auto", "cpu", "cuda", "cuda:0"});
   }
-  const int index = match[1].matched ? std::stoi(match[1]) : 0;
+  const int index = match[1].matched ? std::stoi(match[1]) : workers().local_rank % std::max(cuda_devices(), 1);
   if (index >= cuda_devices()) refuse("device {} is not there: this build sees {} CUDA devices", name, cuda_devices());
   return {at::kCUDA, static_cast<c10::DeviceIndex>(index)};
 }

@@ -9,6 +9,7 @@
 
 #include "base/progress.h"
 #include "base/random.h"
+#include "base/workers.h"
 #include "calibration/branch_moments.h"
 #include "calibration/shelf.h"
 #include "model/finite.h"
@@ -35,8 +36,11 @@ class GradientMoments {
     }
   }
 
+  /// `tokens` are those of all workers.
   Tensor finish(int64_t tokens) && {
-    return whole_ ? std::move(moments_).finish(tokens).covariance : squares_ / tokens;
+    if (whole_) return std::move(moments_).finish().covariance;
+    workers().sum(squares_);
+    return squares_ / tokens;
   }
 
  private:
@@ -49,12 +53,14 @@ class GradientMoments {
 /// sqrt(p) s - p (sqrt(p) . s) has the covariance of a drawn token's, without the noise of rare draws.
 class HeadGradients {
  public:
-  HeadGradients(const Model& model, const GradientOptions& options)
+  /// `skipped` tokens are with earlier workers. A token gets the same signs whichever worker has it.
+  HeadGradients(const Model& model, const GradientOptions& options, int64_t skipped)
       : head_(model, {.device = options.device, .precision = Precision::kStored}),
         random_(options.seed),
         signs_(random_.normal({kSignOffsets + head_.vocabulary()}).sign().to(options.device)),
         inputs_(model.architecture.hidden, signs_.options()),
         curvature_(at::zeros({head_.vocabulary()}, signs_.options())) {
+    random_.uniform({skipped});
     head_.matrix.prepare_backward(model, model.architecture.head_matrix());
   }
 
@@ -73,6 +79,7 @@ class HeadGradients {
   /// The head's input, and each row's mean p (1 - p).
   std::pair<InputStatistics, Tensor> finish() && {
     InputStatistics input = std::move(inputs_).finish();
+    workers().sum(curvature_);
     return {input, curvature_ / input.tokens};
   }
 
@@ -201,7 +208,8 @@ void send_tables(const Model& model, const InputStatistics& head_input, const Te
 void measure_gradients(const Model& model, const Tensor& tokens, const GradientOptions& options,
                        const fs::path& scratch, const std::function<void(const SharedEvidence&)>& receive) {
   const size_t sublayers = model.architecture.sublayers.size();
-  const std::vector<Tensor> chunks = token_chunks(tokens, options.device);
+  const Tensor own = workers().own_rows(tokens);
+  const std::vector<Tensor> chunks = own.size(0) > 0 ? token_chunks(own, options.device) : std::vector<Tensor>();
   Progress progress("measuring sensitivities", static_cast<int64_t>(4 * sublayers * chunks.size()));
   Shelf streams(scratch, /*memory_bytes=*/0, options.device);
   {
@@ -214,7 +222,7 @@ void measure_gradients(const Model& model, const Tensor& tokens, const GradientO
         progress.advance();
       });
   const auto [head_input, curvature] = [&] {
-    HeadGradients head(model, options);
+    HeadGradients head(model, options, workers().first_row(tokens.size(0)) * tokens.size(1));
     for (Tensor& stream : gradients) stream = head.at_stream(stream);
     return std::move(head).finish();
   }();

@@ -9,6 +9,7 @@
 #include "base/check.h"
 #include "base/progress.h"
 #include "base/random.h"
+#include "base/workers.h"
 #include "chmc/runtime.h"
 #include "model/finite.h"
 #include "model/sublayer.h"
@@ -116,14 +117,17 @@ SamplingPlan plan_sampling(const Model& model, int64_t sequences, int64_t length
 }
 
 Tensor sample_text(const Model& model, const Tokenizer& tokenizer, const SamplingOptions& options) {
-  Progress progress("sampling text", options.sequences * (options.length - 1));
-  Tensor tokens = openings(model, tokenizer, options);
-  const Tensor draws = Random(options.seed).uniform(tokens.sizes());
+  const Tensor own = workers().own_rows(openings(model, tokenizer, options));
+  Progress progress("sampling text", own.size(0) * (options.length - 1));
+  const Tensor draws = workers().own_rows(Random(options.seed).uniform({options.sequences, options.length}));
   const Generator generator(model, {.device = options.device, .precision = options.plan.precision});
-  for (int64_t first = 0; first < options.sequences; first += options.plan.batch) {
+  for (int64_t first = 0; first < own.size(0); first += options.plan.batch) {
     const int64_t last = first + options.plan.batch;
-    generator.complete(tokens.slice(0, first, last), draws.slice(0, first, last), progress);
+    generator.complete(own.slice(0, first, last), draws.slice(0, first, last), progress);
   }
+  Tensor tokens = at::zeros({options.sequences, options.length}, at::kLong);
+  workers().own_rows(tokens).copy_(own);
+  workers().sum(tokens);
   return tokens;
 }
 

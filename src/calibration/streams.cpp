@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/progress.h"
+#include "base/workers.h"
 #include "calibration/branch_moments.h"
 #include "model/finite.h"
 
@@ -62,6 +63,7 @@ InputEvidence Streams::before_inputs(const Sublayer& original) {
   check_activations(evidence.input.covariance.diagonal(), original.spec->inputs[0].weight);
   evidence.branches = std::move(branch_inputs).finish();
   if (options_.paired) {
+    workers().sum(drift);
     evidence.drift = drift.div_(evidence.input.tokens);
   } else {
     original_branches_ = evidence.branches;
@@ -95,6 +97,7 @@ OutputEvidence Streams::before_outputs(const Sublayer& partly_quantized) {
   OutputEvidence evidence{.branches = std::move(branch_inputs).finish()};
   if (cross.defined()) {
     const InputStatistics& seen = evidence.branches[0];
+    workers().sum(cross);
     evidence.shortfall = cross.div_(seen.tokens).addmm_(output.weight(), seen.covariance, 1, -1);
   }
   return evidence;

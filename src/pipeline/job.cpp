@@ -9,6 +9,7 @@
 #include "base/check.h"
 #include "base/progress.h"
 #include "base/runtime.h"
+#include "base/workers.h"
 #include "calibration/sampler.h"
 #include "calibration/spread.h"
 #include "format/open.h"
@@ -109,7 +110,17 @@ void Job::prepare() {
   if (request.has_flexible()) recipe.two_sided = false;
   if (model.quantized)
     spdlog::warn("{} is already quantized; the original model would give a better result", model.name);
+  if (workers().count > 1 && options.calibration.file == "-")
+    refuse("standard input reaches only one worker; give --calibration a file");
   calibration = plan_calibration(model, options.calibration, recipe);
+  if (calibration.windows() < workers().count) {
+    refuse("{} workers need a calibration window each, and there are {}; raise --samples or start fewer",
+           workers().count, calibration.windows());
+  }
+  workers().expect_same(json_line({model.config, recipe.keys(), token_digest(calibration.given), calibration.sampled,
+                                   options.seed, options.calibration.data_seed.value_or(options.seed),
+                                   needs_sensitivities(), options.report, options.report_text.empty()}),
+                        "the model's config, the text or the options");
   needs = estimate_needs(*this);
 }
 
@@ -125,6 +136,7 @@ void Job::check_weights() const {
     peaks[spec.name] = checked_peak(model, spec, model.read(spec));
     progress.advance();
   }
+  workers().expect_same(json_line(peaks), "the model's weights");
   for (const PlanItem& item : request.items) {
     for (const GridPtr& grid : item.choices) {
       if (peaks[item.spec.name] <= grid->largest_weight()) continue;
@@ -136,7 +148,7 @@ void Job::check_weights() const {
 
 Tensor Job::samples(const WorkFolder& work, int64_t sequences, int64_t length, uint64_t seed) const {
   const fs::path file = work.entry("samples", {model_identity(*this), sequences, length, seed});
-  if (fs::exists(file)) return SafetensorsReader(file).read("tokens");
+  if (workers().all(fs::exists(file))) return workers().leading(SafetensorsReader(file).read("tokens"));
   Tensor tokens = sample_text(model, tokenizer_of(model),
                               {.sequences = sequences,
                                .length = length,
@@ -169,6 +181,7 @@ Json Job::identity(const Tensor& tokens, const Plan& plan) const {
   Json matrices;
   for (const PlannedMatrix& matrix : plan.matrices)
     matrices.push_back({describe_layer(matrix).grid, matrix.rank, matrix.bytes});
+  workers().expect_same(json_line(matrices), "the planned grids");
   return {model_identity(*this), token_digest(tokens), recipe.keys(), options.seed, matrices, plan.flexible_bytes};
 }
 

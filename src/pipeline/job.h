@@ -17,7 +17,8 @@ struct CalibrationPlan {
   int64_t sampled = 0;
 
   int64_t length() const { return given.size(1); }
-  int64_t tokens() const { return (given.size(0) + sampled) * length(); }
+  int64_t windows() const { return given.size(0) + sampled; }
+  int64_t tokens() const { return windows() * length(); }
 };
 
 /// What a job is expected to take.

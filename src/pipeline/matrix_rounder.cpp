@@ -2,7 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cmath>
+
+#include "base/workers.h"
 
 namespace chmc {
 
@@ -31,7 +34,31 @@ Solver MatrixRounder::solver_for(const InputStatistics& input, const std::vector
   return solver;
 }
 
-Encoded MatrixRounder::round(const MatrixJob& job, const Solver& solver, const InputStatistics& input) {
+void MatrixRounder::share_out(const std::vector<TensorSpec>& matrices, const std::function<void(size_t)>& round_one) {
+  std::vector<size_t> rounded;
+  for (size_t index = 0; index < matrices.size(); ++index) {
+    if (plan_.at(matrices[index]).grid) rounded.push_back(index);
+  }
+  for (size_t first = 0; first < rounded.size();) {
+    const int busy =
+        std::min(workers().count, static_cast<int>(std::min(rounded.size() - first, rate_control_.most_at_once())));
+    if (workers().rank < busy) round_one(rounded[first + workers().rank]);
+    for (int from = 0; from < busy; ++from) share(matrices[rounded[first++]], from);
+  }
+}
+
+void MatrixRounder::share(const TensorSpec& matrix, int from) {
+  if (workers().count == 1) return;
+  store_.share(matrix, from);
+  const Json own{{"outcome", outcomes_.value(matrix.name, Json())},
+                 {"rate", rate_control_.history().value(matrix.name, Json())}};
+  const Json told = Json::parse(workers().broadcast(own.dump(), from));
+  if (workers().rank == from) return;
+  outcomes_[matrix.name] = told.at("outcome");
+  if (plan_.at(matrix).flexible) rate_control_.adopt(plan_.at(matrix), told.at("rate"));
+}
+
+void MatrixRounder::round(const MatrixJob& job, const Solver& solver, const InputStatistics& input) {
   const PlannedMatrix& planned = plan_.at(job.spec);
   const Tensor gradients = sensitivities_ != nullptr ? sensitivities_->gradients(job.spec)
                                                      : at::ones({job.spec.rows()}, job.weights.options());
@@ -51,7 +78,6 @@ Encoded MatrixRounder::round(const MatrixJob& job, const Solver& solver, const I
                               {"error", signal > 0 && std::isfinite(swept.loss) ? std::sqrt(swept.loss / signal) : 0},
                               {"damping", solver.damping()},
                               {"tokens", input.tokens}};
-  return swept.encoded;
 }
 
 Json MatrixRounder::accounts() const { return {{"rates", rate_control_.history()}, {"outcomes", outcomes_}}; }

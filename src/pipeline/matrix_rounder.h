@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "pipeline/tensor_store.h"
@@ -29,14 +30,18 @@ class MatrixRounder {
   /// One that suits the grids of all these matrices.
   Solver solver_for(const InputStatistics& input, const std::vector<TensorSpec>& matrices) const;
 
-  /// Returns what is stored. The matrix must have a grid.
-  Encoded round(const MatrixJob& job, const Solver& solver, const InputStatistics& input);
+  /// Has each of the matrices that has a grid rounded by one worker, on which `round_one` gets its index and is to call
+  /// round(). They are then in every worker's store and accounts.
+  void share_out(const std::vector<TensorSpec>& matrices, const std::function<void(size_t)>& round_one);
+  void round(const MatrixJob& job, const Solver& solver, const InputStatistics& input);
 
   Json accounts() const;
   /// One for each matrix of the plan.
   std::vector<Layer> layers() const;
 
  private:
+  void share(const TensorSpec& matrix, int from);
+
   const Plan& plan_;
   const Recipe& recipe_;
   const Sensitivities* sensitivities_;

@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/runtime.h"
+#include "base/workers.h"
 #include "calibration/sampler.h"
 #include "model/forward.h"
 
@@ -63,13 +64,13 @@ double count_operations(const Job& job, const Shapes& shapes, int64_t gradient_t
 Needs estimate_needs(const Job& job) {
   const Architecture& architecture = job.model.architecture;
   const Shapes shapes = measure_shapes(job);
-  const int64_t tokens = job.calibration.tokens();
+  const int64_t tokens = ceil_divide(job.calibration.windows(), workers().count) * job.calibration.length();
   const int64_t gradient_tokens = job.needs_sensitivities() ? std::min(tokens, job.recipe.gradient_tokens) : 0;
   const int64_t table = architecture.embedding.count() * (job.request.rounds_tables() ? 3 : 1);
   const int64_t working =
       kProgramBytes + (4 * (std::max(shapes.sublayer, table) + (gradient_tokens * architecture.hidden)));
 
-  Needs needs{.allowed_memory = job.options.max_memory.value_or(machine_memory() / 5 * 4)};
+  Needs needs{.allowed_memory = job.options.max_memory.value_or(machine_memory() / 5 * 4 / workers().local_count)};
   if (working > needs.allowed_memory) {
     refuse("this model needs about {} of memory, and {} are allowed; raise --max-memory if the machine has that",
            size_text(working), size_text(needs.allowed_memory));

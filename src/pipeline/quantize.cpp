@@ -7,6 +7,7 @@
 
 #include "base/check.h"
 #include "base/suggest.h"
+#include "base/workers.h"
 #include "format/open.h"
 #include "pipeline/destination.h"
 #include "pipeline/needs.h"
@@ -22,23 +23,30 @@ std::vector<fs::path> input_paths(const QuantizeOptions& options) {
   return {options.model, options.calibration.file, options.report_text, options.recipe, options.work_folder};
 }
 
+/// Each worker has its own, whether or not they share a disk.
+fs::path work_path_of(const QuantizeOptions& options, const fs::path& output) {
+  const std::string worker = fmt::format("worker-{}-of-{}", workers().rank, workers().count);
+  if (options.work_folder.empty()) return output.string() + (workers().count > 1 ? "." + worker : ".work");
+  return workers().count > 1 ? fs::path(options.work_folder) / worker : fs::path(options.work_folder);
+}
+
 /// A job with its output's place, and everything checked that needs no weights.
 struct CheckedRun {
   CheckedRun(const QuantizeOptions& options, ModelParts parts)
       // The first look at the output comes before any download.
       : job(options, format_kind(Destination(options.output, options.force, input_paths(options)).path()), parts),
         destination(options.output, options.force, paths_of(job.model, options.model)),
-        work_path(options.work_folder.empty() ? destination.path().string() + ".work" : options.work_folder) {
+        work_path(work_path_of(options, destination.path())) {
     if (options.calibration.file == "-" && options.report_text == "-") refuse("standard input can serve only one text");
     job.prepare();
-    if (options.report && !options.report_text.empty()) {
+    if (workers().leads() && options.report && !options.report_text.empty()) {
       report_windows = text_windows(
           job.model,
           {.file = options.report_text, .field = options.calibration.field, .max_tokens = kMostReportTokens});
     }
     first_guess = describe_sizes(make_plan(job.request, {}));
     const int64_t output_bytes = first_guess.file_bytes.value_or(0);
-    check_disk_space(destination.path(), output_bytes);
+    if (workers().leads()) check_disk_space(destination.path(), output_bytes);
     if (!fs::exists(work_path)) check_disk_space(work_path, disk_bytes());
   }
 
@@ -67,15 +75,11 @@ Json record_of(const Job& job, const Sizes& sizes) {
                                       job.calibration.sampled, job.calibration.length())}};
 }
 
-/// Scores what is on disk.
-Evaluation report_on(const CheckedRun& run, const WorkFolder& work, const fs::path& output) {
+std::vector<Window> report_windows(const CheckedRun& run, const WorkFolder& work) {
   const Job& job = run.job;
+  if (!job.options.report || !job.options.report_text.empty()) return run.report_windows;
   const int64_t length = std::min(kReportLength, job.model.architecture.max_positions);
-  const std::vector<Window> windows =
-      run.report_windows.empty()
-          ? whole_windows(job.samples(work, kReportSequences, length, (2 * job.options.seed) + 1))
-          : run.report_windows;
-  return score(open_model(output.string()), &job.model, windows, job.device);
+  return whole_windows(job.samples(work, kReportSequences, length, (2 * job.options.seed) + 1));
 }
 
 QuantizeResult run_in(const CheckedRun& run, const WorkFolder& work) {
@@ -93,12 +97,15 @@ QuantizeResult run_in(const CheckedRun& run, const WorkFolder& work) {
                                                  .scratch = work.scratch()},
                                                 store);
   QuantizeResult result{.sizes = describe_sizes(plan, layers), .calibration_tokens = tokens.numel()};
+  const std::vector<Window> windows = report_windows(run, work);
+  result.worker = workers().rank;
+  if (!workers().leads()) return result;
   Json record = record_of(job, result.sizes);
   // The report reads the staged output, so that a run which is stopped or fails leaves none behind.
   const Destination::Written written =
       run.destination.write(*job.format, store.stored(record), [&](const fs::path& staged) {
         if (!job.options.report) return;
-        result.report = report_on(run, work, staged);
+        result.report = score(open_model(staged.string()), &job.model, windows, job.device);
         record["kl"] = result.report->comparison.value_or(Comparison()).kl.value;
         job.format->annotate(store.stored(record), staged);
       });
@@ -115,9 +122,7 @@ FormatKind named_format(const std::string& name, const QuantizeOptions& options)
   return format_kind("model." + lower);
 }
 
-}  // namespace
-
-QuantizeResult quantize(const QuantizeOptions& options) {
+QuantizeResult quantize_as_worker(const QuantizeOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   const CheckedRun run(options, ModelParts::kEverything);
   run.job.check_weights();
@@ -125,6 +130,7 @@ QuantizeResult quantize(const QuantizeOptions& options) {
   const bool keep_reusable = !options.work_folder.empty();
   try {
     QuantizeResult result = run_in(run, work);
+    workers().meet();  // All keep their progress until the output is in place.
     work.clear(keep_reusable);
     result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return result;
@@ -132,6 +138,15 @@ QuantizeResult quantize(const QuantizeOptions& options) {
     if (!fs::exists(run.destination.path())) work.clear(keep_reusable);  // A rerun would only fail again.
     throw;
   }
+}
+
+}  // namespace
+
+QuantizeResult quantize(const QuantizeOptions& options) {
+  if (!options.mpi) return quantize_as_worker(options);
+  QuantizeResult result;
+  with_workers([&] { result = quantize_as_worker(options); });
+  return result;
 }
 
 Rehearsal rehearse(const QuantizeOptions& options) {

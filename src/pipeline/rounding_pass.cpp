@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "base/progress.h"
+#include "base/workers.h"
 #include "model/forward.h"
 #include "pipeline/sublayer_rounding.h"
 
@@ -17,8 +18,16 @@ using Clock = std::chrono::steady_clock;
 /// Saves a run's progress between blocks: always at first, and then as often as costs a twentieth of the time.
 class Bookmark {
  public:
-  explicit Bookmark(const fs::path& run_folder) : path_(run_folder / "bookmark") {
-    if (fs::exists(path_)) saved_.emplace(path_);
+  /// Takes up the last bookmark that every worker saved.
+  explicit Bookmark(const fs::path& run_folder) : path_(run_folder / "bookmark"), next_(run_folder / "next-bookmark") {
+    const int64_t block = workers().least(std::max(block_in(path_), block_in(next_)));
+    if (block >= 0 && block_in(next_) == block) fs::rename(next_, path_);
+    fs::remove(next_);
+    if (workers().all(block >= 0 && block_in(path_) == block)) {
+      saved_.emplace(path_);
+    } else {
+      fs::remove(path_);
+    }
   }
 
   Json accounts() const { return saved_ ? Json::parse(saved_->metadata().at("accounts")) : Json(); }
@@ -27,33 +36,43 @@ class Bookmark {
   std::optional<int64_t> restore(Streams& streams) {
     if (!saved_) return std::nullopt;
     streams.restore(*saved_);
-    const int64_t block = std::stoll(saved_->metadata().at("block"));
     saved_.reset();
-    return block;
+    return block_in(path_);
   }
 
   void offer(int64_t next_block, const Streams& streams, const MatrixRounder& rounder) {
+    if (!workers().all(Clock::now() >= due_)) return;
     const Clock::time_point start = Clock::now();
-    if (start < due_) return;
-    streams.save(path_, {{"block", std::to_string(next_block)}, {"accounts", rounder.accounts().dump()}});
+    streams.save(next_, {{"block", std::to_string(next_block)}, {"accounts", rounder.accounts().dump()}});
+    workers().meet();  // Until all have the new one, the old one may be needed.
+    fs::rename(next_, path_);
     due_ = start + (20 * (Clock::now() - start));
   }
 
  private:
+  /// -1 if there is no such file.
+  static int64_t block_in(const fs::path& file) {
+    return fs::exists(file) ? std::stoll(SafetensorsReader(file).metadata().at("block")) : -1;
+  }
+
   fs::path path_;
+  fs::path next_;
   std::optional<SafetensorsReader> saved_;
   Clock::time_point due_;
 };
 
 /// The embedding goes first, so that the blocks can make up for its errors.
 void round_tables(const PassInputs& inputs, MatrixRounder& rounder) {
+  std::vector<TensorSpec> tables;
   for (const PlannedMatrix& matrix : inputs.plan.matrices) {
-    if (matrix.spec.block >= 0 || !matrix.grid) continue;
-    const InputStatistics input = inputs.sensitivities->table_input(matrix.spec);
-    rounder.round(
-        {.spec = matrix.spec, .weights = inputs.job.model.read(matrix.spec).to(inputs.job.device, at::kFloat)},
-        rounder.solver_for(input, {matrix.spec}), input);
+    if (matrix.spec.block < 0) tables.push_back(matrix.spec);
   }
+  rounder.share_out(tables, [&](size_t index) {
+    const TensorSpec& table = tables[index];
+    const InputStatistics input = inputs.sensitivities->table_input(table);
+    rounder.round({.spec = table, .weights = inputs.job.model.read(table).to(inputs.job.device, at::kFloat)},
+                  rounder.solver_for(input, {table}), input);
+  });
 }
 
 }  // namespace
@@ -77,7 +96,7 @@ std::vector<Layer> round_model(const PassInputs& inputs, const TensorStore& stor
   Progress progress("quantizing", 2 * blocks, 2 * resumed.value_or(0));
   if (!resumed) {
     round_tables(inputs, rounder);
-    streams.embed(token_chunks(inputs.tokens, job.device), job.model, store.decoded(), job.device);
+    streams.embed(token_chunks(workers().own_rows(inputs.tokens), job.device), job.model, store.decoded(), job.device);
   }
   for (int64_t block = resumed.value_or(0); block < blocks; ++block) {
     round_sublayer(job.model, 2 * block, job.device, streams, rounder);

@@ -4,10 +4,17 @@
 #include <utility>
 #include <vector>
 
+#include "base/workers.h"
 #include "pipeline/folding.h"
 
 namespace chmc {
 namespace {
+
+std::vector<TensorSpec> weights_of(const std::vector<ModuleSpec>& layers) {
+  std::vector<TensorSpec> matrices(layers.size());
+  std::ranges::transform(layers, matrices.begin(), &ModuleSpec::weight);
+  return matrices;
+}
 
 class SublayerRounding {
  public:
@@ -49,8 +56,8 @@ class SublayerRounding {
       return {};
     std::vector<Tensor> weights(sublayer_.inputs.size());
     std::ranges::transform(sublayer_.inputs, weights.begin(), &Linear::weight);
-    const FoldedNorm folded =
-        fold_into_norm(model_, spec_.norm, balancing_scales(fold_pivots(input, matrices), column_spread(weights)));
+    const Tensor scales = balancing_scales(fold_pivots(input, matrices), column_spread(weights));
+    const FoldedNorm folded = fold_into_norm(model_, spec_.norm, workers().leading(scales));
     rounder_.store().put(spec_.norm.weight, encode_dense(folded.weight));
     if (const auto& bias = spec_.norm.bias) rounder_.store().put(*bias, encode_dense(folded.bias));
     return folded.scales;
@@ -62,13 +69,13 @@ class SublayerRounding {
       if (!feeder || !takes_folds(spec_.inputs[*feeder]) || !takes_folds(spec_.outputs[branch])) continue;
       const BranchFold fold =
           fold_into_branch(sublayer_, branch, fold_pivots(branches[branch], {spec_.outputs[branch].weight}));
-      branch_scales_[branch] = fold.column_scales;
-      row_scales_[*feeder] = fold.row_scales;
+      branch_scales_[branch] = workers().leading(fold.column_scales);
+      row_scales_[*feeder] = workers().leading(fold.row_scales);
       if (const auto& bias = spec_.inputs[*feeder].bias) {
         Linear& linear = sublayer_.inputs[*feeder];
-        const Tensor stored = (linear.bias * fold.row_scales).to(model_.read(*bias).scalar_type());
+        const Tensor stored = (linear.bias * row_scales_[*feeder]).to(model_.read(*bias).scalar_type());
         rounder_.store().put(*bias, encode_dense(stored));
-        linear.bias = stored / fold.row_scales;
+        linear.bias = stored / row_scales_[*feeder];
       }
     }
   }
@@ -77,47 +84,49 @@ class SublayerRounding {
     if (std::ranges::none_of(spec_.inputs, [&](const ModuleSpec& layer) { return is_rounded(layer); })) return;
     fold_branches(std::exchange(evidence.branches, {}));
     const InputStatistics& input = evidence.input;
-    std::vector<TensorSpec> matrices(spec_.inputs.size());
-    std::ranges::transform(spec_.inputs, matrices.begin(), &ModuleSpec::weight);
+    const std::vector<TensorSpec> matrices = weights_of(spec_.inputs);
     Solver solver = rounder_.solver_for(input, matrices);
     // The map from the input that the layers will see to what it lacks of the original.
     const Tensor repair = evidence.drift.defined() ? solver.regress(evidence.drift) * aim(input) : Tensor();
     const Tensor scales = fold_norm(input, matrices);
     if (scales.defined()) solver.scale_columns(scales);
-    for (size_t index = 0; index < spec_.inputs.size(); ++index) {
-      if (!is_rounded(spec_.inputs[index])) continue;
-      Linear& linear = sublayer_.inputs[index];
+    rounder_.share_out(matrices, [&](size_t index) {
+      const Linear& linear = sublayer_.inputs[index];
       const Tensor target = repair.defined() ? linear.weight().addmm(linear.weight(), repair) : linear.weight();
-      round(linear,
-            {.spec = matrices[index], .weights = target, .column_scales = scales, .row_scales = row_scales_[index]},
-            solver, input);
-    }
+      rounder_.round(
+          {.spec = matrices[index], .weights = target, .column_scales = scales, .row_scales = row_scales_[index]},
+          solver, input);
+    });
+    for (size_t index = 0; index < matrices.size(); ++index)
+      take_rounded(sublayer_.inputs[index], spec_.inputs[index], scales, row_scales_[index]);
   }
 
   void round_outputs(const OutputEvidence& evidence) {
-    for (size_t branch = 0; branch < spec_.outputs.size(); ++branch) {
-      if (!is_rounded(spec_.outputs[branch])) continue;
-      const TensorSpec& matrix = spec_.outputs[branch].weight;
+    const std::vector<TensorSpec> matrices = weights_of(spec_.outputs);
+    rounder_.share_out(matrices, [&](size_t branch) {
+      const TensorSpec& matrix = matrices[branch];
       const InputStatistics& input = evidence.branches[branch];
       Solver solver = rounder_.solver_for(input, {matrix});
-      Linear& linear = sublayer_.outputs[branch];
+      const Linear& linear = sublayer_.outputs[branch];
       const Tensor target = evidence.shortfall.defined()
                                 ? linear.weight().add(solver.regress(evidence.shortfall), aim(input))
                                 : linear.weight();
       if (branch_scales_[branch].defined()) solver.scale_columns(branch_scales_[branch]);
-      round(linear, {.spec = matrix, .weights = target, .column_scales = branch_scales_[branch]}, solver, input);
-    }
+      rounder_.round({.spec = matrix, .weights = target, .column_scales = branch_scales_[branch]}, solver, input);
+    });
+    for (size_t branch = 0; branch < matrices.size(); ++branch)
+      take_rounded(sublayer_.outputs[branch], spec_.outputs[branch], branch_scales_[branch], {});
   }
 
   double aim(const InputStatistics& input) const { return recipe_.trusted_aim(input.tokens, input.mean.size(0)); }
 
   /// Leaves `linear` with the weights for the quantized stream to run on, if there is one.
-  void round(Linear& linear, const MatrixJob& job, const Solver& solver, const InputStatistics& input) {
-    const Encoded encoded = rounder_.round(job, solver, input);
-    if (recipe_.aim == 0) return;
-    Tensor values = decode(encoded).to(job.weights.device());
-    if (job.column_scales.defined()) values.div_(job.column_scales);
-    if (job.row_scales.defined()) values.div_(job.row_scales.unsqueeze(1));
+  void take_rounded(Linear& linear, const ModuleSpec& layer, const Tensor& column_scales,
+                    const Tensor& row_scales) const {
+    if (recipe_.aim == 0 || !is_rounded(layer)) return;
+    Tensor values = decode(rounder_.store().get(layer.weight)).to(linear.weight().device());
+    if (column_scales.defined()) values.div_(column_scales);
+    if (row_scales.defined()) values.div_(row_scales.unsqueeze(1));
     linear.set_weight(values);
   }
 

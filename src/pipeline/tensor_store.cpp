@@ -1,5 +1,6 @@
 #include "pipeline/tensor_store.h"
 
+#include "base/workers.h"
 #include "format/safetensors.h"
 
 namespace chmc {
@@ -12,6 +13,15 @@ Encoded TensorStore::get(const TensorSpec& spec) const {
   if (!fs::exists(folder_ / spec.name)) return encode_dense(source_.read(spec));
   const SafetensorsReader file(folder_ / spec.name);
   return {.codec = file.metadata().at("codec"), .shape = spec.shape, .parts = file.read_all()};
+}
+
+void TensorStore::share(const TensorSpec& spec, int from) const {
+  const fs::path path = folder_ / spec.name;
+  if (workers().rank == from) {
+    workers().broadcast(read_file(path, static_cast<int64_t>(fs::file_size(path))), from);
+  } else {
+    write_file(path, workers().broadcast({}, from));
+  }
 }
 
 StoredModel TensorStore::stored(const Json& record) const {

@@ -17,6 +17,9 @@ class TensorStore {
   /// Dense from the source, unless it has been put.
   Encoded get(const TensorSpec& spec) const;
 
+  /// Copies what worker `from` has put into every other worker's store.
+  void share(const TensorSpec& spec, int from) const;
+
   /// Both read through this object.
   StoredModel stored(const Json& record) const;
   Model decoded() const;

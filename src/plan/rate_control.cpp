@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <optional>
 #include <utility>
 
@@ -80,9 +81,17 @@ Swept RateControl::spend(const PlannedMatrix& matrix, const std::function<Swept(
   const auto round_at = [&](double loss) { return round(*entropy_grid(loss, matrix.rank), 0); };
   const double loss = loss_per_weight();
   Swept swept = waiting_.size() > 1 ? round_at(loss) : fill(matrix, bytes_left_, loss, round_at);
-  history_[matrix.spec.name] = {swept.encoded.bytes(), forecast_bytes(matrix, loss)};
-  account(matrix, swept.encoded.bytes(), forecast_bytes(matrix, loss));
+  adopt(matrix, {swept.encoded.bytes(), forecast_bytes(matrix, loss)});
   return swept;
+}
+
+size_t RateControl::most_at_once() const {
+  return waiting_.empty() ? std::numeric_limits<size_t>::max() : std::max<size_t>(1, waiting_.size() / 2);
+}
+
+void RateControl::adopt(const PlannedMatrix& matrix, const Json& entry) {
+  history_[matrix.spec.name] = entry;
+  account(matrix, entry.at(0), entry.at(1));
 }
 
 }  // namespace chmc

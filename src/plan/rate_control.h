@@ -22,6 +22,12 @@ class RateControl {
   /// The last flexible one is rounded until it fills the budget.
   Swept spend(const PlannedMatrix& matrix, const std::function<Swept(const Grid&, int64_t rank)>& round);
 
+  /// How many matrices workers may round at once, each unaware of the others' sizes. Enough are left to make up for
+  /// them, and the last is rounded alone.
+  size_t most_at_once() const;
+  /// Counts a matrix that another worker has rounded, from the entry in its history().
+  void adopt(const PlannedMatrix& matrix, const Json& entry);
+
   const Json& history() const { return history_; }
 
  private:

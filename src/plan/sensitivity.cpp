@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/random.h"
+#include "base/workers.h"
 #include "format/safetensors.h"
 
 namespace chmc {
@@ -76,7 +77,7 @@ Sensitivities::Sensitivities(fs::path folder, const Model& model, const Tensor& 
                              const SensitivityOptions& options)
     : folder_(std::move(folder)), device_(options.device) {
   const fs::path summary_file = folder_ / kSummaryFile;
-  if (fs::exists(summary_file)) {
+  if (workers().all(fs::exists(summary_file))) {
     spdlog::info("reusing the sensitivities in {}", folder_.string());
   } else {
     fs::remove_all(folder_);
@@ -92,7 +93,7 @@ Sensitivities::Sensitivities(fs::path folder, const Model& model, const Tensor& 
                       [&](const SharedEvidence& evidence) { record(evidence, recipe, options, folder_, summary); });
     write_file(summary_file, summary.dump());
   }
-  const Json summary = parse_json(read_file(summary_file), summary_file.string());
+  const Json summary = parse_json(workers().broadcast(read_file(summary_file)), summary_file.string());
   for (const auto& [name, entry] : summary.items()) {
     Sensitivity& sensitivity = summaries_[name];
     if (entry.contains("forecast")) sensitivity.forecast = entry["forecast"].get<EntropyForecast>();

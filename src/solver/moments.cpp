@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/product.h"
+#include "base/workers.h"
 
 namespace chmc {
 
@@ -17,6 +18,11 @@ void Moments::add(const Tensor& inputs) {
 }
 
 InputStatistics Moments::finish(int64_t tokens) && {
+  tokens_ = workers().sum(tokens_);
+  if (tokens_ > 0) {
+    workers().sum(products_);
+    workers().sum(sum_);
+  }
   constexpr int64_t kStrip = 128;  // mirrored at a time, within the cache
   for (int64_t first = 0; first < sum_.size(0); first += kStrip) {
     const Tensor strip = products_.slice(0, first, first + kStrip);
@@ -24,7 +30,7 @@ InputStatistics Moments::finish(int64_t tokens) && {
     square.copy_(square.triu() + square.triu(1).t());
     products_.slice(0, first + kStrip).slice(1, first, first + kStrip).copy_(strip.slice(1, first + kStrip).t());
   }
-  const int64_t divisor = std::max<int64_t>(tokens, 1);
+  const int64_t divisor = std::max<int64_t>(workers().sum(tokens), 1);
   return {.covariance = std::move(products_).div_(divisor), .mean = sum_ / divisor, .tokens = tokens_};
 }
 

@@ -18,7 +18,8 @@ class Moments {
 
   /// [..., width]
   void add(const Tensor& inputs);
-  /// The means over `tokens`, which exceeds the number added where an expert saw only some. Ends the summing.
+  /// The means over all workers. `tokens` is this worker's count, which exceeds the number added where an expert saw
+  /// only some. Ends the summing.
   InputStatistics finish(int64_t tokens) &&;
   InputStatistics finish() && { return std::move(*this).finish(tokens_); }
 

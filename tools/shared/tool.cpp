@@ -109,7 +109,7 @@ int Tool::run(int argc, char** argv, const std::function<Outcome()>& job) {
   }
   try {
     const Outcome outcome = job();
-    if (!(std::cout << (json_ ? pretty_json(outcome.json) : outcome.text) << std::flush))
+    if (!(std::cout << (json_ && !outcome.json.is_null() ? pretty_json(outcome.json) : outcome.text) << std::flush))
       return complain(kFailed, "cannot write the result");
     return outcome.missed.empty() ? kDone : complain(kLimitMissed, outcome.missed);
   } catch (const Interrupted& error) {
