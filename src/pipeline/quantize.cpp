@@ -116,8 +116,9 @@ QuantizeResult run_in(const CheckedRun& run, const WorkFolder& work) {
 
 FormatKind named_format(const std::string& name, const QuantizeOptions& options) {
   const std::string lower = lower_case(name);
-  if (lower.empty())
+  if (lower.empty()) {
     return load_recipe(options.recipe, options.settings).grid.empty() ? FormatKind::kFolder : FormatKind::kChmc;
+  }
   if (lower != "hf" && lower != "gguf" && lower != "chmc") refuse_unknown("format", name, {"hf", "gguf", "chmc"});
   return format_kind("model." + lower);
 }
@@ -134,6 +135,9 @@ QuantizeResult quantize_as_worker(const QuantizeOptions& options) {
     work.clear(keep_reusable);
     result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return result;
+  } catch (const Interrupted&) {
+    spdlog::info("the same command goes on from what is saved in {}", run.work_path.string());
+    throw;
   } catch (const InputError&) {
     if (!fs::exists(run.destination.path())) work.clear(keep_reusable);  // A rerun would only fail again.
     throw;
