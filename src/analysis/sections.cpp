@@ -113,13 +113,14 @@ std::string open_section(Page& page, std::string_view heading, std::string findi
 
 void plot_loops(Page& page, const Json& block) {
   Plot plot{.title = "Loops at block " + text(block, "block"),
-            .x_label = "distance at which it closes",
+            .x_label = "loops, the longest-lived first",
             .y_label = "lifetime",
-            .reading = "Each point is one of the 64 longest-lived loops; those near the bottom are noise."};
+            .reading = "A loop that stands far above the rest is a hole in the cloud; a smooth slope is noise."};
   for (const auto& [path, name] : present(both_models("h1"), Json::array({block}))) {
     Series& series = plot.series.emplace_back(Series{.name = name, .joined = false});
     for (const Json& loop : block.at(pointer(path))) {
-      series.points.push_back({.x = number(loop, "0"), .y = number(loop, "1") - number(loop, "0")});
+      series.points.push_back(
+          {.x = static_cast<double>(series.points.size() + 1), .y = number(loop, "1") - number(loop, "0")});
     }
   }
   page.plot(plot);
