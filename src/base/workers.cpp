@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <filesystem>
 #include <thread>
 #include <utility>
@@ -115,7 +116,7 @@ void with_workers(const std::function<void()>& job) {
     // A launcher drops the output that it has not passed on by the time the job ends.
     std::this_thread::sleep_for(std::chrono::milliseconds(300));
     transport.end_job(exit_status(error));
-    throw;
+    std::_Exit(exit_status(error));  // The launcher may take a moment to end this process.
   }
   current_workers() = Workers();
   transport.leave();

@@ -12,12 +12,14 @@ import pytest
 from checkpoints import TEXT, save_checkpoint, tiny_config
 
 # This launcher opens no port, and the workers talk through shared memory and loopback alone.
-LAUNCHER = shutil.which("mpiexec.gforker")
+PORTLESS = ("mpiexec.gforker",)
+# Only the usual one reports a killed worker. It listens on every interface, so it gets a network with just loopback.
+ISOLATED = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec mpiexec "$@"', "sh")
 LOOPBACK = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 SMALL = ["--samples", 16, "--length", 64, "--threads", 1, "--device", "cpu", "--json"]
 PATIENCE = 300  # seconds, after which a job counts as hung
 
-pytestmark = pytest.mark.skipif(LAUNCHER is None, reason="MPICH is not installed")
+pytestmark = pytest.mark.skipif(not shutil.which(PORTLESS[0]), reason="MPICH is not installed")
 
 
 @pytest.fixture
@@ -25,10 +27,10 @@ def launch(tmp_path):
     """Starts workers in tmp_path. Each notes its process id in pid-RANK, and first runs the shell code `before`."""
     jobs = []
 
-    def start(count, *arguments, before=":"):
+    def start(count, *arguments, before=":", launcher=PORTLESS):
         shell = ["sh", "-c", f'echo $$ > pid-$PMI_RANK; {before}; exec "$@"', "sh"]
         tool = Path(os.environ["CHMC_BIN"]).resolve() / "chmc-quantize"
-        command = map(str, [LAUNCHER, "-n", count, *shell, tool, *arguments, "--mpi"])
+        command = map(str, [*launcher, "-n", count, *shell, tool, *arguments, "--mpi"])
         pipe = subprocess.PIPE
         jobs.append(
             subprocess.Popen(
@@ -80,16 +82,19 @@ def test_workers_match_one_process(chmc, launch, tmp_path, family, name, count, 
         assert 3.97 < several["bpw"] <= 4
     else:
         assert several["bpw"] == one["bpw"]
-    assert several["kl"] == pytest.approx(one["kl"], rel=0.05)
-    assert os.listdir(tmp_path / "several") == [name]
+    # With experts, rounding flips some tokens' routes, and the KL varies by a tenth between seeds.
+    assert several["kl"] == pytest.approx(one["kl"], rel=0.15 if family == "mixtral" else 0.05)
+    assert [entry.name for entry in (tmp_path / "several").iterdir()] == [name]
 
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_killed_worker_ends_the_job_which_then_resumes(launch, tmp_path, model, victim):
+    if subprocess.run([*ISOLATED, "--version"], capture_output=True, check=False).returncode != 0:
+        pytest.skip("a network namespace cannot be made here")
     options = [model, *SMALL, "--bpw", 4, "--no-report", "-o"]
     finish(launch(2, *options, "unbroken.chmc"))
 
-    job = launch(2, *options, "x.chmc")
+    job = launch(2, *options, "x.chmc", launcher=ISOLATED)
     while not list(tmp_path.glob("x.chmc.worker-1-of-2/*/bookmark")):
         assert job.poll() is None
         time.sleep(0.002)
