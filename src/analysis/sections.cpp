@@ -27,8 +27,7 @@ std::string change(const Json& object, const std::string& path) {
 }
 
 Json row_with_most(const Json& rows, const std::string& path) {
-  return *std::max_element(rows.begin(), rows.end(),
-                           [&](const Json& one, const Json& other) { return number(one, path) < number(other, path); });
+  return std::ranges::max(rows.get_ref<const Json::array_t&>(), {}, [&](const Json& row) { return number(row, path); });
 }
 
 std::string range_text(const Json& rows, const std::string& path) {

@@ -31,7 +31,7 @@ class Analyze : public testing::Test {
     make_original("llama");
   }
 
-  void make_original(const std::string& family) {
+  void make_original(const std::string& family) const {
     fs::remove_all(options_.model);
     test::write_tiny_model(options_.model, test::tiny_config(family), at::kFloat);
   }

@@ -46,9 +46,10 @@ TEST(Cone, FindsAPlantedSubspaceBesideALargeMean) {
     EXPECT_NEAR(figure(cone, "top3_share"), 50.0 / 54, 1e-5);
 
     const Tensor directions = cloud / cloud.norm(2, {1}, true);
-    EXPECT_NEAR(figure(cone, "mean_cosine"),
-                to_number(directions.mm(directions.t()).triu(1).sum()) / static_cast<double>(tokens * (tokens - 1) / 2),
-                1e-5);
+    EXPECT_NEAR(
+        figure(cone, "mean_cosine"),
+        to_number(directions.mm(directions.t()).triu(1).sum()) / (static_cast<double>(tokens * (tokens - 1)) / 2),
+        1e-5);
     const Json point = project(components, at::tensor({int64_t{5}}))[0];
     ASSERT_EQ(point.size(), 3);
     for (int axis = 0; axis < 3; ++axis) {

@@ -22,11 +22,11 @@ class FixedPointProduct : public testing::Test {
   bool allowed_before_ = false;
 };
 
-/// Against fp64, within a ten-thousandth of the product of the two rows' lengths.
+/// Against fp64. Half a step in each of 256 codes of length 46,300, on both sides, is 3.5e-4 of the rows' lengths.
 bool is_product(const Tensor& result, const Tensor& left, const Tensor& right) {
   const Tensor wide_left = left.to(at::kDouble);
   const Tensor wide_right = right.to(at::kDouble);
-  const Tensor bound = 1e-4 * wide_left.norm(2, 1).outer(wide_right.norm(2, 1));
+  const Tensor bound = 3.5e-4 * wide_left.norm(2, 1).outer(wide_right.norm(2, 1));
   return ((result - wide_left.mm(wide_right.t())).abs() <= bound).all().item<bool>();
 }
 

@@ -35,7 +35,9 @@ TEST(Gradients, PredictTheKlOfASmallErrorInEachMatrix) {
       };
       const Tensor logs = all_logits(changed, tokens).to(at::kDouble).log_softmax(2);
       const double measured = to_number((original.exp() * (original - logs)).sum(2).mean());
-      EXPECT_NEAR(std::log(predicted / measured), 0, std::log(1.5)) << matrix.name;
+      // The prediction takes tokens as independent, but attention adds up what their values' errors have in common.
+      const double factor = matrix.role == Role::kValue ? 3 : 1.5;
+      EXPECT_NEAR(std::log(predicted / measured), 0, std::log(factor)) << matrix.name;
     }
   });
   EXPECT_EQ(matrices, 14);

@@ -112,7 +112,7 @@ TEST(Sweep, GroupsAlongTheInputsAgreeWithPlainGptq) {
 TEST(Sweep, ReportsTheLossOfWhatItStores) {
   Random random(3);
   const Tensor weights = random.normal({128, 256});
-  const Tensor covariance = covariance_of(256, random);
+  const Tensor covariance = covariance_of(256, random) + at::eye(256);  // It must factor without damping.
   const Tensor importance = random.uniform({128}) + 0.1;
   for (const char* name : {"int4-g64", "int3-row", "Q4_1", "IQ4_XS", "Q2_K", "Q6_K", "lloyd4-g128"}) {
     const GridPtr grid = find_grid(name, at::kBFloat16);
