@@ -12,6 +12,7 @@
 #include "format/folder_layout.h"
 #include "format/format.h"
 #include "format/safetensors.h"
+#include "format/scale_type.h"
 #include "grid/grid.h"
 #include "hub/hub.h"
 
@@ -86,7 +87,7 @@ class WeightsWriter {
     if (!is_packed(spec)) return float_bytes(spec, source.float_type);
     const std::string codec = model_.codec(spec);
     if (!scheme_of_grid(codec)) refuse("a folder cannot hold {} as {}; write a .chmc file", spec.name, codec);
-    return kShapeBytes + find_grid(codec, source.float_type)->bytes(spec.rows(), spec.columns()).value_or(0);
+    return kShapeBytes + find_grid(codec, scale_type(source))->bytes(spec.rows(), spec.columns()).value_or(0);
   }
 
   int64_t write_shard(const Shard& shard, const fs::path& path) {

@@ -11,6 +11,7 @@
 #include "base/check.h"
 #include "base/suggest.h"
 #include "format/gguf_presets.h"
+#include "format/scale_type.h"
 
 namespace chmc {
 namespace {
@@ -82,7 +83,7 @@ class Chooser {
  private:
   GridPtr find(const std::string& name) {
     GridPtr& grid = grids_[name];
-    if (!grid) grid = find_grid(name, model_.float_type, recipe_.scale_search());
+    if (!grid) grid = find_grid(name, scale_type(model_), recipe_.scale_search());
     return grid;
   }
 

@@ -140,6 +140,14 @@ def test_quantized_folder(name, our_logits, quantize, tmp_path):
     assert AutoTokenizer.from_pretrained(output)(TEXT[:99]) == AutoTokenizer.from_pretrained(model)(TEXT[:99])
 
 
+def test_an_fp32_model_spends_only_16_bits_on_a_scale(our_logits, quantize, tmp_path):
+    model = save_checkpoint(tmp_path / "model", tiny_config("llama"), torch.float32)
+    output = quantize(model, "out", "--bits", 4, "--group", 32)
+    scales = [tensor for name, tensor in load_file(output / "model.safetensors").items() if name.endswith("_scale")]
+    assert {scale.dtype for scale in scales} == {torch.bfloat16}
+    assert_same(our_logits(output), transformers_logits(output))
+
+
 @pytest.mark.parametrize("name", WHOLE_MODELS)
 def test_chmc_file_and_its_export(name, chmc, our_logits, quantize, tmp_path):
     model = save_checkpoint(tmp_path / "model", WHOLE_MODELS[name], torch.bfloat16)
