@@ -19,13 +19,17 @@ MatrixRounder::MatrixRounder(const Plan& plan, const Recipe& recipe, const Sensi
       rate_control_(plan, accounts.is_null() ? Json::object() : accounts.at("rates")),
       outcomes_(accounts.is_null() ? Json::object() : accounts.at("outcomes")) {}
 
-Solver MatrixRounder::solver_for(const InputStatistics& input, const std::vector<TensorSpec>& matrices) const {
+std::vector<int64_t> MatrixRounder::groups_of(const std::vector<TensorSpec>& matrices) const {
   std::vector<int64_t> groups;
   for (const TensorSpec& matrix : matrices) {
     if (const GridPtr& grid = plan_.at(matrix).grid) groups.push_back(grid->tiling().group);
   }
+  return groups;
+}
+
+Solver MatrixRounder::solver_for(const InputStatistics& input, const std::vector<TensorSpec>& matrices) const {
   const SolverOptions options = recipe_.solver_options(input.tokens, input.mean.size(0), seed_);
-  Solver solver(input, groups, options);
+  Solver solver(input, groups_of(matrices), options);
   if (solver.damping() > options.regulariser.damping) {
     spdlog::warn(
         "the covariance at {} is singular; {}", matrices[0].module(),

@@ -27,6 +27,8 @@ class MatrixRounder {
   const Recipe& recipe() const { return recipe_; }
   const TensorStore& store() const { return store_; }
 
+  /// The Tiling::group of each of these matrices that has a grid.
+  std::vector<int64_t> groups_of(const std::vector<TensorSpec>& matrices) const;
   /// One that suits the grids of all these matrices.
   Solver solver_for(const InputStatistics& input, const std::vector<TensorSpec>& matrices) const;
 

@@ -41,12 +41,9 @@ class SublayerRounding {
   }
 
   Tensor fold_pivots(const InputStatistics& input, const std::vector<TensorSpec>& matrices) const {
-    std::vector<int64_t> groups;
-    groups.reserve(matrices.size());
-    for (const TensorSpec& matrix : matrices) groups.push_back(rounder_.plan().at(matrix).grid->tiling().group);
     SolverOptions options = recipe_.solver_options(input.tokens, input.mean.size(0), 0);
     options.regulariser.shrinkage = 0;  // Folds from shrunk pivots measure about 5% worse.
-    return Solver(input, groups, options).pivots();
+    return Solver(input, rounder_.groups_of(matrices), options).pivots();
   }
 
   /// Returns the scales for the input layers' columns, or nothing.
