@@ -19,6 +19,14 @@ constexpr int64_t kMaxGroup = int64_t{1} << 20;
       how, kPackedFormat);
 }
 
+/// 0 for whole rows. Without a strategy, the group size implies one.
+int64_t read_group(const Settings& weights) {
+  const Json& strategy = weights.raw("strategy");
+  if (strategy == "channel" || (strategy.is_null() && weights.raw("group_size") == -1)) return 0;
+  if (strategy != "group" && !(strategy.is_null() && weights.has("group_size"))) weights.unsupported("strategy");
+  return weights.integer("group_size", 1, kMaxGroup);
+}
+
 PackedScheme read_scheme(const Settings& group, const Json& default_format) {
   const Json& format = group.has("format") ? group.raw("format") : default_format;
   if (format != kPackedFormat) refuse_quantized("format " + format.dump());
@@ -27,15 +35,13 @@ PackedScheme read_scheme(const Settings& group, const Json& default_format) {
   }
   const Settings weights = group.object("weights");
   if (weights.has("type") && weights.text("type") != "int") refuse_quantized("weights of type " + weights.text("type"));
-  const std::string strategy = weights.text("strategy");
-  if (strategy != "group" && strategy != "channel") weights.unsupported("strategy");
-  return {.bits = static_cast<int>(weights.integer("num_bits", 1, 8)),
-          .group = strategy == "group" ? weights.integer("group_size", 1, kMaxGroup) : 0,
+  return {.bits = static_cast<int>(weights.count_or("num_bits", 8, 8)),
+          .group = read_group(weights),
           .symmetric = weights.flag("symmetric", true)};
 }
 
 void check_weights_only(const Settings& settings) {
-  for (const char* key : {"kv_cache_scheme", "transform_config"}) {
+  for (const char* key : {"kv_cache_scheme", "transform_config", "moe_sparsity_config"}) {
     if (!settings.raw(key).empty()) refuse_quantized(std::string("with a ") + key);
   }
   const Settings sparsity = settings.object("sparsity_config");
@@ -53,8 +59,8 @@ std::vector<PackedScheme> read_packed_schemes(const Json& config) {
   if (outer.has("compression_config")) refuse_quantized("with a compression_config");
   if (!outer.has("quantization_config")) return {};
   const Settings settings = outer.object("quantization_config");
-  if (settings.raw("quant_method") != "compressed-tensors") {
-    refuse_quantized("quant_method " + settings.raw("quant_method").dump());
+  if (const Json& method = settings.raw("quant_method"); method != "compressed-tensors") {
+    refuse_quantized(method.is_null() ? "by a tool that gave no quant_method" : "quant_method " + method.dump());
   }
   check_weights_only(settings);
   // That release kept codes within words, which differs for the widths that do not divide 32.

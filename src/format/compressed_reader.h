@@ -21,6 +21,7 @@ class PackedLayer {
   PackedLayer(const FolderShards& shards, std::string module, const TensorSpec& spec,
               const std::vector<PackedScheme>& schemes);
 
+  const std::string& module() const { return module_; }
   /// [rows, columns] fp32.
   Tensor read(const FolderShards& shards) const;
 

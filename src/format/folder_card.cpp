@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <string>
 
+#include "base/files.h"
 #include "hub/hub.h"
 
 namespace chmc {
@@ -11,8 +13,7 @@ namespace {
 
 /// A Markdown code span, within which nothing is markup.
 std::string as_code(const Json& value) {
-  std::string text =
-      value.is_string() ? value.get<std::string>() : value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text = value.is_string() ? value.get<std::string>() : json_line(value);
   std::ranges::replace(text, '`', '\'');
   std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' '; }, ' ');
   return "`" + text + "`";
@@ -27,8 +28,6 @@ std::string front_matter(const Json& source) {
   }
   return lines + "---\n";
 }
-
-}  // namespace
 
 std::string model_card(const Json& record, int64_t weight_bytes) {
   const Json source = record.value("source", Json("a model"));
@@ -46,6 +45,16 @@ std::string model_card(const Json& record, int64_t weight_bytes) {
     card += fmt::format("- KL divergence from the source: {:.4g} nats per token\n", loss.get<double>());
   }
   return card;
+}
+
+}  // namespace
+
+void write_model_card(const Json& record, const fs::path& folder) {
+  int64_t bytes = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() == ".safetensors") bytes += static_cast<int64_t>(entry.file_size());
+  }
+  write_file(folder / "README.md", model_card(record, bytes));
 }
 
 }  // namespace chmc

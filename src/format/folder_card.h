@@ -1,13 +1,12 @@
 #pragma once
 
-#include <cstdint>
-#include <string>
+#include <filesystem>
 
 #include "base/json.h"
 
 namespace chmc {
 
-/// The README.md of a folder, from a StoredModel's record and the size of its weights' files.
-std::string model_card(const Json& record, int64_t weight_bytes);
+/// Writes the README.md of a folder whose weights are in place, from a StoredModel's record.
+void write_model_card(const Json& record, const std::filesystem::path& folder);
 
 }  // namespace chmc

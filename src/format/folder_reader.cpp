@@ -1,115 +1,17 @@
-#include <spdlog/spdlog.h>
-
-#include <algorithm>
-#include <array>
-#include <map>
-#include <memory>
-#include <optional>
-#include <set>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "base/check.h"
 #include "base/files.h"
 #include "format/compressed_reader.h"
 #include "format/folder_layout.h"
-#include "format/folder_shards.h"
+#include "format/folder_weights.h"
 #include "format/open.h"
+#include "model/settings.h"
 
 namespace chmc {
 namespace {
-
-/// Finds the tensors of an architecture in a folder's files, under whichever prefix they were saved.
-class FolderWeights {
- public:
-  FolderWeights(const fs::path& folder, std::vector<PackedScheme> schemes)
-      : shards_(folder), schemes_(std::move(schemes)) {}
-
-  const FolderShards& shards() const { return shards_; }
-
-  /// The name in the files of a module of the text model, if it is there.
-  std::optional<std::string> find(const std::string& module) const {
-    const std::string within_body = module.substr(module.find('.') + 1);
-    for (const std::string& name :
-         {module, within_body, "language_model." + module, "model.language_model." + within_body}) {
-      if (shards_.has(name + ".weight") || shards_.has(name + kPackedSuffix)) return name;
-    }
-    return std::nullopt;
-  }
-
-  /// Checks a tensor, which is to be read from `module`, and returns the float type of its values or scales.
-  at::ScalarType add(const TensorSpec& spec, const std::string& module) {
-    const std::string stored = find(module).value_or(module);
-    if (spec.shape.size() == 2 && shards_.has(stored + kPackedSuffix)) {
-      packed_.emplace(spec.name, PackedLayer(shards_, stored, spec, schemes_));
-      packed_modules_.insert(stored);
-      return shards_.float_type(stored + kScaleSuffix);
-    }
-    const std::string name = stored + (spec.is_bias() ? ".bias" : ".weight");
-    shards_.check_shape(name, spec.transposed ? std::vector{spec.columns(), spec.rows()} : spec.shape);
-    dense_.emplace(spec.name, name);
-    return shards_.float_type(name);
-  }
-
-  Tensor read(const TensorSpec& spec) const {
-    if (const auto packed = packed_.find(spec.name); packed != packed_.end()) return packed->second.read(shards_);
-    const Tensor values = shards_.read(dense_.at(spec.name));
-    return spec.transposed ? values.t().contiguous() : values;
-  }
-
-  bool has_packed_layers() const { return !packed_.empty(); }
-
-  /// The tensors in the files that were not added, old checkpoints' buffers aside.
-  std::vector<std::string> left_over() const {
-    constexpr std::array kBuffers{".rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias"};
-    std::set<std::string> used;
-    for (const auto& [name, stored] : dense_) used.insert(stored);
-    std::vector<std::string> names = shards_.names();
-    std::erase_if(names, [&](const std::string& name) {
-      return used.contains(name) || packed_modules_.contains(name.substr(0, name.rfind(".weight_"))) ||
-             std::ranges::any_of(kBuffers, [&](const char* buffer) { return name.ends_with(buffer); });
-    });
-    return names;
-  }
-
- private:
-  FolderShards shards_;
-  std::vector<PackedScheme> schemes_;
-  std::map<std::string, std::string> dense_;  // the name in the files, by the spec's name
-  std::map<std::string, PackedLayer> packed_;
-  std::set<std::string> packed_modules_;
-};
-
-/// A config may tie the head although both matrices are stored. If they differ, transformers uses both.
-void untie_if_copies_differ(FolderWeights& weights, Model& model) {
-  const TensorSpec embedding = model.architecture.embedding;
-  if (model.architecture.head || !weights.find(kHeadModule) || !weights.find(embedding.module())) return;
-  const TensorSpec head{.name = std::string(kHeadModule) + ".weight", .shape = embedding.shape};
-  weights.add(embedding, embedding.module());
-  weights.add(head, kHeadModule);
-  const Tensor first = weights.read(embedding);
-  const Tensor second = weights.read(head);
-  if (first.scalar_type() == second.scalar_type() ? first.equal(second) : first.eq(second).all().item<bool>()) return;
-  spdlog::warn("config.json ties the head to the embedding, but the stored copies differ; both are kept");
-  model.config["tie_word_embeddings"] = false;
-  model.architecture = describe(model.config);
-}
-
-void attach_weights(const fs::path& folder, std::vector<PackedScheme> schemes, Model& model) {
-  const auto weights = std::make_shared<FolderWeights>(folder, std::move(schemes));
-  untie_if_copies_differ(*weights, model);
-  std::map<at::ScalarType, int64_t> weights_of_type;
-  for (const TensorSpec& spec : model.architecture.tensors()) {
-    const bool stored_as_head = spec.role == Role::kEmbedding && !model.architecture.head &&
-                                !weights->find(spec.module()) && weights->find(kHeadModule);
-    weights_of_type[weights->add(spec, stored_as_head ? kHeadModule : spec.module())] += spec.count();
-  }
-  if (const auto unused = weights->left_over(); !unused.empty()) {
-    spdlog::warn("{} tensors are no part of the text model and are left out, such as {}", unused.size(), unused[0]);
-  }
-  model.float_type = std::ranges::max_element(weights_of_type, {}, [](const auto& item) { return item.second; })->first;
-  model.quantized = weights->has_packed_layers();
-  model.files = weights->shards().files();
-  model.read = [weights](const TensorSpec& spec) { return weights->read(spec); };
-}
 
 SideFiles read_side_files(const fs::path& folder) {
   SideFiles files;
@@ -122,6 +24,19 @@ SideFiles read_side_files(const fs::path& folder) {
   return files;
 }
 
+/// A classifier or a reward model has a language model's config and, if that ties the head, all of its tensors.
+void check_predicts_tokens(const Settings& config) {
+  if (!config.has("architectures")) return;
+  const Settings classes = config.list("architectures");
+  for (const std::string& key : classes.keys()) {
+    const std::string name = classes.text(key);
+    const bool has_task = name.find("For") != std::string::npos;
+    if (has_task && !name.ends_with("ForCausalLM") && !name.ends_with("ForConditionalGeneration")) {
+      classes.reject(key, "a model that predicts the next token");
+    }
+  }
+}
+
 Json read_config(const fs::path& folder) {
   const fs::path path = folder / kConfigFile;
   if (fs::exists(folder / "adapter_config.json")) {
@@ -129,7 +44,12 @@ Json read_config(const fs::path& folder) {
            folder.string());
   }
   if (!fs::exists(path)) refuse("{} is not a model's folder: it has no {}", folder.string(), kConfigFile);
-  return text_config(parse_json(read_file(path), path.string()));
+  const Json config = parse_json(read_file(path), path.string());
+  const Settings settings(config);
+  check_predicts_tokens(settings);
+  // It sends transformers to other files of weights than the usual ones.
+  if (settings.has("transformers_weights")) settings.unsupported("transformers_weights");
+  return text_config(config);
 }
 
 /// The id for a snapshot in the cache (models--ORG--NAME/snapshots/COMMIT), or else the folder's own name.

@@ -26,9 +26,7 @@ namespace {
 
 FolderShards::FolderShards(const fs::path& folder) : folder_(folder) {
   if (fs::exists(folder / kWeightsFile)) {
-    files_.push_back(folder / kWeightsFile);
-    const auto file = std::make_shared<const SafetensorsReader>(files_.back());
-    for (const auto& [name, entry] : file->entries()) owners_.emplace(name, file);
+    add_file(kWeightsFile);
   } else if (fs::exists(folder / kIndexFile)) {
     add_indexed_shards();
   } else {
@@ -36,6 +34,15 @@ FolderShards::FolderShards(const fs::path& folder) : folder_(folder) {
   }
 }
 
+std::shared_ptr<const SafetensorsReader> FolderShards::add_file(const std::string& name) {
+  files_.push_back(folder_ / name);
+  auto file = std::make_shared<const SafetensorsReader>(files_.back());
+  for (const auto& [tensor, entry] : file->entries()) owners_.emplace(tensor, file);
+  return file;
+}
+
+// As in transformers, all that a named shard holds is read, so a stale entry does no harm. The entries only decide
+// between two shards that hold the same name.
 void FolderShards::add_indexed_shards() {
   const std::string path = (folder_ / kIndexFile).string();
   const Json index = parse_json(read_file(path), path);
@@ -47,12 +54,8 @@ void FolderShards::add_indexed_shards() {
     }
     const auto file = place.get<std::string>();
     auto& shard = shards[file];
-    if (!shard) {
-      files_.push_back(folder_ / file);
-      shard = std::make_shared<const SafetensorsReader>(files_.back());
-    }
-    if (!shard->entries().contains(name)) refuse("{} puts tensor {} in {}, which lacks it", path, name, file);
-    owners_.emplace(name, shard);
+    if (!shard) shard = add_file(file);
+    if (shard->entries().contains(name)) owners_[name] = shard;
   }
 }
 
@@ -66,6 +69,13 @@ std::vector<std::string> FolderShards::names() const {
 const SafetensorsReader& FolderShards::owner(const std::string& name) const {
   if (!has(name)) refuse("{} has no tensor {}", folder_.string(), name);
   return *owners_.at(name);
+}
+
+Tensor FolderShards::read_floats(const std::string& name, int64_t first, const std::vector<int64_t>& shape) const {
+  Tensor values = at::empty(shape, float_type(name));
+  owner(name).file().read(entry(name).offset + (first * values.element_size()), static_cast<int64_t>(values.nbytes()),
+                          values.data_ptr());
+  return values;
 }
 
 void FolderShards::check_shape(const std::string& name, const std::vector<int64_t>& shape) const {

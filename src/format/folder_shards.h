@@ -22,11 +22,14 @@ class FolderShards {
   /// These refuse a missing tensor.
   const SafetensorsReader::Entry& entry(const std::string& name) const { return owner(name).entries().at(name); }
   Tensor read(const std::string& name) const { return owner(name).read(name); }
+  /// A run of a float tensor's elements, from the `first` on.
+  Tensor read_floats(const std::string& name, int64_t first, const std::vector<int64_t>& shape) const;
   void check_shape(const std::string& name, const std::vector<int64_t>& shape) const;
   /// Refuses a tensor of any type but bf16, fp16 and fp32.
   at::ScalarType float_type(const std::string& name) const;
 
  private:
+  std::shared_ptr<const SafetensorsReader> add_file(const std::string& name);
   void add_indexed_shards();
   const SafetensorsReader& owner(const std::string& name) const;
 

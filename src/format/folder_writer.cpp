@@ -1,5 +1,6 @@
+#include "format/folder_writer.h"
+
 #include <algorithm>
-#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -8,9 +9,7 @@
 #include "base/files.h"
 #include "base/progress.h"
 #include "format/compressed_writer.h"
-#include "format/folder_card.h"
 #include "format/folder_layout.h"
-#include "format/format.h"
 #include "format/safetensors.h"
 #include "format/scale_type.h"
 #include "grid/grid.h"
@@ -19,7 +18,6 @@
 namespace chmc {
 namespace {
 
-constexpr int64_t kDefaultShardBytes = 5'000'000'000;
 constexpr int64_t kShapeBytes = 2 * sizeof(int64_t);
 
 StringMap shard_metadata() { return {{"format", "pt"}}; }
@@ -34,10 +32,6 @@ int64_t header_room(const TensorSpec& spec, bool packed) {
     room += SafetensorsWriter::entry_room(spec.module() + suffix);
   }
   return room;
-}
-
-int64_t float_bytes(const TensorSpec& spec, at::ScalarType type) {
-  return spec.count() * static_cast<int64_t>(c10::elementSize(type));
 }
 
 /// Writes the tensors, in as many shards as their sizes ask for.
@@ -140,106 +134,32 @@ void write_side_files(const SideFiles& files, const fs::path& folder) {
   }
 }
 
-class FolderFormat final : public Format {
- public:
-  explicit FolderFormat(const FormatOptions& options)
-      : gpus_(options.tensor_parallel),
-        shard_bytes_(options.split_bytes > 0 ? options.split_bytes : kDefaultShardBytes) {}
-
-  void check(const Model& model) const override {
-    const Architecture& architecture = model.architecture;
-    if (architecture.sublayers.front().outputs.front().weight.transposed) {
-      refuse("compressed-tensors cannot pack the Conv1D layers of {}; write a .gguf or .chmc file",
-             architecture.family);
-    }
-    const int64_t shared = architecture.key_value_heads;
-    if (gpus_ < 1 || architecture.heads % gpus_ != 0 || (shared % gpus_ != 0 && gpus_ % shared != 0)) {
-      refuse("--tensor-parallel {} cannot split {} attention heads with {} key-value heads", gpus_, architecture.heads,
-             shared);
-    }
-    for (const SublayerSpec& sublayer : architecture.sublayers) {
-      const TensorSpec& output = sublayer.outputs.front().weight;
-      if (output.columns() % gpus_ != 0) {
-        refuse("--tensor-parallel {} cannot split the {} inputs of {}", gpus_, output.columns(), output.module());
-      }
-    }
-  }
-
-  // What vLLM's Marlin kernels take.
-  std::vector<std::string> menu(const Architecture& architecture, const TensorSpec& matrix) const override {
-    std::vector<std::string> grids;
-    if (!matrix.is_block_matrix() && matrix.role != Role::kHead) return grids;
-    for (const int bits : {4, 8}) {
-      grids.push_back(fmt::format("int{}-row", bits));
-      for (const int64_t group : {128, 64, 32}) {
-        if (survives_split(architecture, matrix, group)) grids.push_back(fmt::format("int{}-g{}", bits, group));
-      }
-    }
-    return grids;
-  }
-
-  bool holds(const std::string& grid) const override { return scheme_of_grid(grid).has_value(); }
-
-  // vLLM fuses q, k and v, and gate and up. transformers unpacks the experts of all blocks with one scheme.
-  std::string tie(const TensorSpec& matrix) const override {
-    const Role role = matrix.role;
-    if (matrix.expert >= 0) return "experts";
-    if (role == Role::kQuery || role == Role::kKey || role == Role::kValue) return fmt::format("{}.qkv", matrix.block);
-    if (role == Role::kGate || role == Role::kUp) return fmt::format("{}.gate_up", matrix.block);
-    return matrix.name;
-  }
-
-  int64_t dense_bytes(const Model& model, const TensorSpec& tensor) const override {
-    return float_bytes(tensor, model.float_type);
-  }
-
-  int64_t overhead_bytes(const Model& model) const override {
-    const std::vector<TensorSpec> specs = model.architecture.tensors();
-    int64_t overhead = 0;
-    int64_t widest = 0;
-    for (const TensorSpec& spec : specs) {
-      const bool packable = spec.is_block_matrix() || spec.role == Role::kHead;
-      overhead += header_room(spec, packable) + (packable ? kShapeBytes : 0);
-      widest += float_bytes(spec, at::kDouble) + frame_bytes();
-    }
-    // Any two neighbouring shards together pass the limit.
-    return overhead + (frame_bytes() * std::min(std::ssize(specs), 1 + (2 * (widest + overhead) / shard_bytes_)));
-  }
-
-  int64_t write(const StoredModel& model, const fs::path& path) const override {
-    WeightsWriter weights(model, shard_bytes_);
-    fs::create_directories(path);
-    const int64_t bytes = weights.write(path);
-    write_config(model, weights.packed(), path);
-    write_side_files(model.source.side_files, path);
-    annotate(model, path);
-    return bytes;
-  }
-
-  void annotate(const StoredModel& model, const fs::path& path) const override {
-    if (!model.record.is_object()) return;
-    int64_t bytes = 0;
-    for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
-      if (entry.path().extension() == ".safetensors") bytes += static_cast<int64_t>(entry.file_size());
-    }
-    write_file(path / "README.md", model_card(model.record, bytes));
-  }
-
- private:
-  /// Tensor parallelism splits the inputs of a sublayer's last layer. An expert's three layers share one grid.
-  bool survives_split(const Architecture& architecture, const TensorSpec& matrix, int64_t group) const {
-    const bool is_output = matrix.role == Role::kAttentionOutput || matrix.role == Role::kDown;
-    if (matrix.expert < 0) return matrix.columns() % (is_output ? group * gpus_ : group) == 0;
-    const int64_t width = is_output ? matrix.columns() : matrix.rows();
-    return architecture.hidden % group == 0 && width % (group * gpus_) == 0;
-  }
-
-  int64_t gpus_;
-  int64_t shard_bytes_;
-};
-
 }  // namespace
 
-std::unique_ptr<Format> folder_format(const FormatOptions& options) { return std::make_unique<FolderFormat>(options); }
+int64_t float_bytes(const TensorSpec& spec, at::ScalarType type) {
+  return spec.count() * static_cast<int64_t>(c10::elementSize(type));
+}
+
+int64_t folder_overhead_bytes(const Architecture& architecture, int64_t shard_bytes) {
+  const std::vector<TensorSpec> specs = architecture.tensors();
+  int64_t overhead = 0;
+  int64_t widest = 0;
+  for (const TensorSpec& spec : specs) {
+    const bool packable = spec.is_block_matrix() || spec.role == Role::kHead;
+    overhead += header_room(spec, packable) + (packable ? kShapeBytes : 0);
+    widest += float_bytes(spec, at::kDouble) + frame_bytes();
+  }
+  // Any two neighbouring shards together pass the limit.
+  return overhead + (frame_bytes() * std::min(std::ssize(specs), 1 + (2 * (widest + overhead) / shard_bytes)));
+}
+
+int64_t write_folder(const StoredModel& model, const fs::path& path, int64_t shard_bytes) {
+  WeightsWriter weights(model, shard_bytes);
+  fs::create_directories(path);
+  const int64_t bytes = weights.write(path);
+  write_config(model, weights.packed(), path);
+  write_side_files(model.source.side_files, path);
+  return bytes;
+}
 
 }  // namespace chmc

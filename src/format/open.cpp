@@ -2,7 +2,7 @@
 
 #include "base/check.h"
 #include "base/files.h"
-#include "base/suggest.h"
+#include "format/format.h"
 
 namespace chmc {
 namespace {
@@ -26,14 +26,14 @@ Model open_model(const std::string& name, ModelParts parts) {
   std::error_code error;
   const fs::file_status status = fs::status(name, error);
   if (fs::is_directory(status)) return open_folder(name, parts);
-  const std::string extension = lower_case(fs::path(name).extension().string());
-  if (extension == ".gguf") return open_gguf(name);  // which also finds the shards of that name
+  const FormatKind kind = format_kind(name);
+  if (kind == FormatKind::kGguf) return open_gguf(name);  // which also finds the shards of that name
   if (fs::exists(status)) {
-    if (extension == ".chmc") return open_chmc(name);
+    if (kind == FormatKind::kChmc) return open_chmc(name);
     refuse("{} is neither a .gguf nor a .chmc file; for a Hugging Face checkpoint, name its folder", name);
   }
   if (status.type() != fs::file_type::not_found) refuse("cannot read {}: {}", name, error.message());
-  if (extension == ".chmc") refuse("there is no file {}", name);
+  if (kind == FormatKind::kChmc) refuse("there is no file {}", name);
   if (!is_hub_id(name)) refuse("there is no folder {}, and it is not a Hugging Face id of the form org/name", name);
   return open_from_hub(name, parts);
 }

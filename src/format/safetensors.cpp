@@ -104,6 +104,9 @@ SafetensorsReader::SafetensorsReader(const fs::path& path) : file_(std::make_sha
   uint64_t length = 0;
   file_->read(0, kLengthBytes, &length);
   if (length > kMaxHeaderBytes) {
+    if (file_->read(0, kLengthBytes) == "version ") {
+      refuse("{} is a Git LFS pointer; get the file itself with git lfs pull", path.string());
+    }
     refuse("{} is not a safetensors file, or its header passes the limit of {} bytes", path.string(), kMaxHeaderBytes);
   }
   const int64_t data_start = kLengthBytes + static_cast<int64_t>(length);

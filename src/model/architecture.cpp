@@ -37,13 +37,17 @@ void check_implemented(const Settings& given, const Settings& read) {
 }
 
 Activation read_activation(const Family& family, const Settings& config) {
-  static const std::map<std::string, Activation> kActivations{
-      {"silu", Activation::kSilu},          {"swish", Activation::kSilu},
-      {"gelu", Activation::kGelu},          {"gelu_new", Activation::kGeluTanh},
-      {"gelu_fast", Activation::kGeluTanh}, {"gelu_pytorch_tanh", Activation::kGeluTanh}};
-  const std::string key = config.has("hidden_activation") ? "hidden_activation" : "hidden_act";
-  const std::string name = config.text(key);
-  if (!kActivations.contains(name)) config.unsupported(key);
+  static const std::map<std::string, Activation> kActivations{{"silu", Activation::kSilu},
+                                                              {"swish", Activation::kSilu},
+                                                              {"gelu", Activation::kGelu},
+                                                              {"gelu_python", Activation::kGelu},
+                                                              {"gelu_new", Activation::kGeluTanh},
+                                                              {"gelu_fast", Activation::kGeluTanh},
+                                                              {"gelu_accurate", Activation::kGeluTanh},
+                                                              {"gelu_python_tanh", Activation::kGeluTanh},
+                                                              {"gelu_pytorch_tanh", Activation::kGeluTanh}};
+  const std::string name = config.text("hidden_act");
+  if (!kActivations.contains(name)) config.unsupported("hidden_act");
   return family.gelu_means_tanh && name == "gelu" ? Activation::kGeluTanh : kActivations.at(name);
 }
 
@@ -266,6 +270,10 @@ Json text_config(const Json& config) {
   const Settings outer(config);
   if (outer.raw("model_type") != "gemma3") return config;
   if (!outer.raw("text_config").is_object()) outer.reject("text_config", "an object");
+  // transformers applies this cap in the text model alone, so the output would be another model than the input.
+  if (const Settings inner = outer.object("text_config"); inner.has("final_logit_softcapping")) {
+    inner.unsupported("final_logit_softcapping");
+  }
   Json text = outer.raw("text_config");
   for (const char* key : {"dtype", "torch_dtype", "bos_token_id", "eos_token_id", "pad_token_id", "tie_word_embeddings",
                           "quantization_config", "transformers_version"}) {

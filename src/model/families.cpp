@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/check.h"
@@ -20,7 +21,9 @@ constexpr const char* kCommonDefaults = R"({
 std::vector<Family> llama_like_families() {
   return {
       {.name = "llama", .defaults = R"({"attention_bias": false, "mlp_bias": false})"},
-      {.name = "mistral", .defaults = R"({"intermediate_size": 14336, "num_key_value_heads": 8,
+      {.name = "mistral",
+       .other_name = "ministral",
+       .defaults = R"({"intermediate_size": 14336, "num_key_value_heads": 8,
          "max_position_embeddings": 131072, "sliding_window": 4096, "layer_types": null})"},
       {.name = "qwen2",
        .defaults = R"({"vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32,
@@ -64,20 +67,22 @@ std::vector<Family> gemma_families() {
        .gelu_means_tanh = true},
       {.name = "gemma2",
        .defaults = R"({"vocab_size": 256000, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
-         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh",
+         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "hidden_act": "gelu_pytorch_tanh",
          "max_position_embeddings": 8192, "tie_word_embeddings": true, "attention_bias": false,
          "query_pre_attn_scalar": 256, "sliding_window": 4096, "layer_types": null,
          "attn_logit_softcapping": 50, "final_logit_softcapping": 30})",
+       .spellings = {{"hidden_act", {"hidden_activation"}}},
        .modules = four_norms,
        .norm = NormKind::kRmsPlusOne,
        .sliding = Sliding::kEven,
        .scaled_embedding = true},
       {.name = "gemma3_text",
        .defaults = R"({"vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
-         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh",
+         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "hidden_act": "gelu_pytorch_tanh",
          "max_position_embeddings": 131072, "tie_word_embeddings": true, "attention_bias": false,
          "query_pre_attn_scalar": 256, "sliding_window": 4096, "sliding_window_pattern": 6, "layer_types": null,
          "rope_theta": 1e6, "rope_local_base_freq": 1e4, "final_logit_softcapping": null})",
+       .spellings = {{"hidden_act", {"hidden_activation"}}},
        .modules = four_norms,
        .norm = NormKind::kRmsPlusOne,
        .sliding = Sliding::kAllButEveryNth,
@@ -94,13 +99,13 @@ std::vector<Family> expert_families() {
          "num_key_value_heads": 4, "max_position_embeddings": 32768, "attention_bias": false,
          "use_sliding_window": false, "sliding_window": 4096, "num_local_experts": 128, "num_experts_per_tok": 8,
          "moe_intermediate_size": 768, "norm_topk_prob": false, "decoder_sparse_step": 1, "mlp_only_layers": null})",
-       .aliases = {{"num_local_experts", "num_experts"}},
+       .spellings = {{"num_local_experts", {"num_local_experts", "num_experts"}}},
        .query_key_norm = true},
       {.name = "mixtral",
        .defaults = R"({"intermediate_size": 14336, "num_key_value_heads": 8, "max_position_embeddings": 131072,
          "rms_norm_eps": 1e-5, "rope_theta": 1e6, "sliding_window": null, "num_local_experts": 8,
          "num_experts_per_tok": 2})",
-       .aliases = {{"num_local_experts", "num_experts"}},
+       .spellings = {{"num_local_experts", {"num_experts", "num_local_experts"}}},
        .modules = {.mlp = "block_sparse_moe.",
                    .mlp_inputs = {{Role::kGate, "w1"}, {Role::kUp, "w3"}},
                    .mlp_output = "w2"}},
@@ -112,13 +117,15 @@ std::vector<Family> gpt2_families() {
            .defaults = R"({"vocab_size": 50257, "hidden_size": 768, "intermediate_size": null, "num_hidden_layers": 12,
              "num_attention_heads": 12, "hidden_act": "gelu_new", "max_position_embeddings": 1024,
              "rms_norm_eps": 1e-5, "tie_word_embeddings": true, "scale_attn_weights": true})",
-           .aliases = {{"hidden_size", "n_embd"},
-                       {"intermediate_size", "n_inner"},
-                       {"num_hidden_layers", "n_layer"},
-                       {"num_attention_heads", "n_head"},
-                       {"hidden_act", "activation_function"},
-                       {"max_position_embeddings", "n_positions"},
-                       {"rms_norm_eps", "layer_norm_epsilon"}},
+           .spellings = {{"hidden_size", {"hidden_size", "n_embd"}},
+                         {"intermediate_size", {"n_inner"}},
+                         {"num_hidden_layers", {"num_hidden_layers", "n_layer"}},
+                         {"num_attention_heads", {"num_attention_heads", "n_head"}},
+                         {"num_key_value_heads", {}},
+                         {"head_dim", {}},
+                         {"hidden_act", {"activation_function"}},
+                         {"max_position_embeddings", {"max_position_embeddings", "n_positions"}},
+                         {"rms_norm_eps", {"layer_norm_epsilon"}}},
            .modules = {.body = "transformer.",
                        .embedding = "wte",
                        .positions = "wpe",
@@ -149,8 +156,11 @@ const Family& find_family(const Json& config) {
   const std::string name = Settings(config).text("model_type");
   std::vector<std::string> known;
   for (const Family& family : kFamilies) {
-    if (family.name == name) return family;
-    known.push_back(family.name);
+    for (const std::string& type : {family.name, family.other_name}) {
+      if (type.empty()) continue;
+      if (type == name) return family;
+      known.push_back(type);
+    }
   }
   refuse("the architecture {:?} is not supported; these are: {}", name.substr(0, 80), fmt::join(known, ", "));
 }
@@ -160,13 +170,11 @@ Settings family_settings(const Family& family, const Json& config) {
   values.update(Json::parse(family.defaults));
   Settings::Aliases used;
   for (auto& [key, value] : values.get_ref<Json::object_t&>()) {
-    const auto alias = family.aliases.find(key);
-    if (alias != family.aliases.end() && config.contains(alias->second)) {
-      value = config.at(alias->second);
-      used.insert(*alias);
-    } else if (config.contains(key)) {
-      value = config.at(key);
-    }
+    const std::vector<std::string> names = family.spellings.contains(key) ? family.spellings.at(key) : std::vector{key};
+    const auto given = std::ranges::find_if(names, [&](const std::string& name) { return config.contains(name); });
+    if (given == names.end()) continue;
+    value = config.at(*given);
+    used.emplace(key, *given);
   }
   return Settings(std::move(values), "", std::move(used));
 }

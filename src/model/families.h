@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -46,11 +47,13 @@ enum class Sliding : uint8_t {
 
 /// How a family differs from Llama.
 struct Family {
-  std::string name;  // model_type
+  std::string name;        // model_type
+  std::string other_name;  // another model_type with the same maths and defaults
   /// JSON: the config keys that this family reads besides the common ones, and the defaults that differ. As in
   /// transformers, a key that is in neither has no effect.
   std::string defaults;
-  Settings::Aliases aliases;  // the family's own spelling of common keys
+  /// The names under which this family reads a common key, where they differ; the first that a config has holds.
+  std::map<std::string, std::vector<std::string>> spellings;
   ModuleNames modules;
   NormKind norm = NormKind::kRms;
   Sliding sliding = Sliding::kAll;

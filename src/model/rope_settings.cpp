@@ -100,7 +100,7 @@ void read_longrope(const Settings& object, Rope& rope) {
   rope.amplitude = object.positive_or("attention_factor", std::sqrt(1 + growth));
 }
 
-void read_scaling(const Settings& config, const Settings& object, Rope& rope) {
+void read_scaling(const Family& family, const Settings& config, const Settings& object, Rope& rope) {
   const int64_t positions = config.integer("max_position_embeddings", 2, kMaxPositions);
   if (rope.kind == RopeKind::kLinear || rope.kind == RopeKind::kDynamic) {
     rope.factor = object.positive("factor");
@@ -108,7 +108,8 @@ void read_scaling(const Settings& config, const Settings& object, Rope& rope) {
     return;
   }
   const std::string key = "original_max_position_embeddings";
-  const Settings& holder = config.has(key) ? config : object;
+  // A value at the top overrides a lone rope's, but not those of ropes by layer type.
+  const Settings& holder = config.has(key) && !family.local_rope ? config : object;
   rope.original_positions = holder.has(key) ? holder.integer(key, 2, kMaxPositions) : positions;
   rope.factor =
       object.positive_or("factor", static_cast<double>(positions) / static_cast<double>(rope.original_positions));
@@ -128,7 +129,7 @@ Rope read_rope(const Family& family, const Settings& config, int64_t head_width,
   const Settings& holder = own_base ? object : config;
   rope.base = holder.positive(base_key);
   if (rope.base <= 1) holder.reject(base_key, "above 1");
-  if (rope.kind != RopeKind::kDefault) read_scaling(config, object, rope);
+  if (rope.kind != RopeKind::kDefault) read_scaling(family, config, object, rope);
   return rope;
 }
 

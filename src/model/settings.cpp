@@ -45,7 +45,8 @@ double Settings::positive(const std::string& key) const {
 }
 
 bool Settings::flag(const std::string& key, bool fallback) const {
-  if (!has(key)) return fallback;
+  if (!values_.contains(key)) return fallback;
+  if (!has(key)) return false;
   if (!raw(key).is_boolean()) reject(key, "true or false");
   return raw(key).get<bool>();
 }

@@ -29,6 +29,7 @@ class Settings {
   int64_t count_or(const std::string& key, int64_t fallback, int64_t most) const;
   double positive(const std::string& key) const;
   double positive_or(const std::string& key, double fallback) const { return has(key) ? positive(key) : fallback; }
+  /// Null is false, as it is to Python; `fallback` stands for an absent key.
   bool flag(const std::string& key, bool fallback = false) const;
   std::string text(const std::string& key) const;
   /// Empty if absent.

@@ -138,6 +138,33 @@ TEST_F(FolderReader, NamesATensorThatIsMissingMisshapenOrOfAnotherType) {
   EXPECT_THAT(opening, refuses("no tensor " + kUp));
 }
 
+TEST_F(FolderReader, RefusesAWeightThatTheArchitectureWouldIgnore) {
+  make(tiny_config());
+  for (const char* outside : {"vision_tower.layers.0.mlp.weight", "model.layers.2.mlp.up_proj.weight",
+                              "model.layers.0.self_attn.rotary_emb.inv_freq"}) {
+    tensors_[outside] = at::ones({4});
+  }
+  EXPECT_EQ(open().architecture.blocks(), 2);
+  for (const char* within : {"model.layers.1.self_attn.q_proj.bias", "model.layers.0.mlp.inner_norm.weight",
+                             "model.norm.bias", "lm_head.bias"}) {
+    tensors_[within] = at::ones({64});
+    EXPECT_THAT([&] { open(); }, refuses(within));
+    tensors_.erase(within);
+  }
+}
+
+TEST_F(FolderReader, ReadsAllOfTheShardsThatAStaleIndexNames) {
+  make(tiny_config());
+  fs::rename(folder_ / "model.safetensors", folder_ / "old");
+  const Tensor newer = tensors_[kEmbedding] + 1;
+  save_tensors(folder_ / "new", {{kEmbedding, newer}});
+  const Json places{{"gone", "old"}, {kEmbedding, "new"}};
+  write_file(folder_ / "model.safetensors.index.json", Json{{"weight_map", places}}.dump());
+  const Model model = open_as_it_is();
+  EXPECT_TRUE(model.read(model.architecture.embedding).equal(newer));
+  EXPECT_TRUE(model.read(model.architecture.head_matrix()).equal(tensors_["lm_head.weight"]));
+}
+
 TEST_F(FolderReader, RefusesAnIndexThatMisleads) {
   make(tiny_config());
   fs::rename(folder_ / "model.safetensors", folder_ / "shard");
@@ -146,7 +173,6 @@ TEST_F(FolderReader, RefusesAnIndexThatMisleads) {
       {{{kEmbedding, (folder_ / "shard").string()}}, "inside the folder"},
       {{{kEmbedding, 1}}, "inside the folder"},
       {{{kEmbedding, "lost"}}, "lost"},
-      {{{"other", "shard"}}, "which lacks it"},
       {3, "no weight_map"}};
   for (const auto& [places, cause] : cases) {
     write_file(folder_ / "model.safetensors.index.json", Json{{"weight_map", places}}.dump());
@@ -164,6 +190,10 @@ TEST_F(FolderReader, SaysWhatToDoWithOtherKindsOfCheckpoint) {
   EXPECT_THAT(opening, refuses("save_pretrained"));
   change_config(R"({"quantization_config": {"quant_method": "awq"}})");
   EXPECT_THAT(opening, refuses("awq"));
+  change_config(R"({"transformers_weights": "other.safetensors"})");
+  EXPECT_THAT(opening, refuses("transformers_weights"));
+  change_config(R"({"architectures": ["LlamaForSequenceClassification"]})");
+  EXPECT_THAT(opening, refuses("LlamaForSequenceClassification"));
   write_file(folder_ / "adapter_config.json", "{}");
   EXPECT_THAT(opening, refuses("merge_and_unload"));
 }
@@ -185,6 +215,39 @@ TEST_F(FolderReader, UnpacksCodesWithTheirGroupsScales) {
   EXPECT_THAT([&] { read_packed_layer(); }, refuses("weight_g_idx"));
 }
 
+TEST_F(FolderReader, InfersTheStrategyFromTheGroupSize) {
+  pack_one_layer(true);
+  const Tensor stated = read_packed_layer();
+  change_config(R"({"quantization_config": {"config_groups": {"a": {"weights": {"strategy": null}}}}})");
+  EXPECT_TRUE(read_packed_layer().equal(stated));
+  change_config(R"({"quantization_config": {"config_groups": {"a": {"weights": {"group_size": -1}}}}})");
+  tensors_[kUp + ".weight_scale"] = at::ones({128, 1});
+  EXPECT_EQ(to_number(read_packed_layer()[0][33]), 1 - 8);
+}
+
+TEST_F(FolderReader, NarrowScalesLeaveAModelItsFloatType) {
+  pack_one_layer(true);
+  TensorMap changed;
+  for (const auto& [name, tensor] : tensors_) {
+    const std::string module = name.substr(0, name.rfind('.'));
+    if (!name.ends_with("_proj.weight")) {
+      changed[name] = name.ends_with(".weight") ? tensor.to(at::kFloat) : tensor;
+      continue;
+    }
+    changed[module + ".weight_packed"] = at::zeros({tensor.size(0), tensor.size(1) / 8}, at::kInt);
+    changed[module + ".weight_scale"] = at::ones({tensor.size(0), tensor.size(1) / 32}, at::kBFloat16);
+  }
+  tensors_ = changed;
+  EXPECT_EQ(open().float_type, at::kFloat);
+}
+
+TEST_F(FolderReader, RefusesADenseWeightThatIsToBeRoundedAsItRuns) {
+  pack_one_layer(true);
+  tensors_.erase(kUp + ".weight_packed");
+  tensors_[kUp + ".weight"] = at::ones({128, 64});
+  EXPECT_THAT([&] { open(); }, refuses(kUp));
+}
+
 TEST_F(FolderReader, UnpacksZeroPointsAlongTheRows) {
   pack_one_layer(false);
   EXPECT_THAT([&] { open(); }, refuses("fit none of the schemes"));
@@ -198,6 +261,7 @@ TEST_F(FolderReader, RefusesCompressedTensorsThatAreMoreThanPackedWeights) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"({"format": "float-quantized"})", "float-quantized"},
       {R"({"kv_cache_scheme": {"num_bits": 8}})", "kv_cache_scheme"},
+      {R"({"moe_sparsity_config": {"method": "prune"}})", "moe_sparsity_config"},
       {R"({"transform_config": {"config_groups": {"u": {}}}})", "transform_config"},
       {R"({"config_groups": {"a": {"input_activations": {"num_bits": 8}}}})", "input_activations"},
       {R"({"config_groups": {"a": {"weights": {"strategy": "block"}}}})", "block"},

@@ -80,6 +80,8 @@ TEST_F(Safetensors, RefusesHeadersThatDoNotFitTheFile) {
 
 TEST_F(Safetensors, RefusesOtherFiles) {
   write_file(path_, "version https://git-lfs.github.com/spec/v1");
+  EXPECT_THAT([&] { SafetensorsReader{path_}; }, refuses("git lfs pull"));
+  write_file(path_, "<!doctype html>");
   EXPECT_THAT([&] { SafetensorsReader{path_}; }, refuses("not a safetensors file"));
   write_file(path_, "abc");
   EXPECT_THAT([&] { SafetensorsReader{path_}; }, refuses("cut short"));

@@ -79,6 +79,25 @@ TEST(Architecture, PlacesSlidingWindowsAsEachFamilyDoes) {
               ElementsAre(0, 8));
 }
 
+TEST(Architecture, ReadsOnlyTheSpellingsThatTheFamilyDoes) {
+  const Architecture gpt2 = describe(Json::parse(R"({"model_type": "gpt2", "hidden_act": "silu", "rms_norm_eps": 1,
+    "intermediate_size": 8, "num_key_value_heads": 1, "head_dim": 8, "num_attention_heads": 6})"));
+  EXPECT_EQ(gpt2.activation, Activation::kGeluTanh);
+  EXPECT_EQ(gpt2.norm_epsilon, 1e-5);
+  EXPECT_EQ(gpt2.sublayers[1].outputs[0].weight.columns(), 3072);
+  EXPECT_EQ(gpt2.key_value_heads, 6);
+  EXPECT_EQ(gpt2.head_width, 128);
+  EXPECT_EQ(tiny_with("gemma2", R"({"hidden_act": "silu"})").activation, Activation::kGeluTanh);
+  EXPECT_EQ(tiny_with("mistral", R"({"model_type": "ministral"})").family, "mistral");
+}
+
+TEST(Architecture, TakesANullSwitchAsOff) {
+  EXPECT_THAT(windows(tiny_with("qwen2", R"({"use_sliding_window": null, "max_window_layers": 0})")),
+              ElementsAre(0, 0));
+  EXPECT_FALSE(tiny_with("qwen3_moe", R"({"norm_topk_prob": null})").renormalise_experts);
+  EXPECT_EQ(tiny_with("gpt2", R"({"scale_attn_weights": null})").attention_scale, 1);
+}
+
 TEST(Rope, IsTheSameFromEachLayoutOfConfig) {
   const Rope old = rope_with(R"({"rope_theta": 5e5, "rope_scaling": {"type": "yarn", "factor": 4}})");
   EXPECT_EQ(old.kind, RopeKind::kYarn);
@@ -142,12 +161,15 @@ TEST(Architecture, RefusesByName) {
       {"qwen3", R"({"layer_types": ["full_attention", "sliding_attention"]})", "sliding_window"},
       {"gemma3_text", R"({"use_bidirectional_attention": true})", "use_bidirectional_attention"},
       {"gemma3_text", R"({"attn_logit_softcapping": 50})", "attn_logit_softcapping"},
+      {"gemma2", R"({"hidden_activation": null})", "hidden_activation"},
       {"mixtral", R"({"num_experts_per_tok": 5})", "num_experts_per_tok"},
       {"gpt2", R"({"n_embd": -1})", "n_embd"},
       {"gpt2", R"({"scale_attn_by_inverse_layer_idx": true})", "scale_attn_by_inverse_layer_idx"}};
   for (const auto& [family, changes, cause] : cases) {
     EXPECT_THAT([&] { tiny_with(family, changes); }, refuses(cause)) << changes;
   }
+  const Json capped{{"model_type", "gemma3"}, {"text_config", {{"final_logit_softcapping", 30}}}};
+  EXPECT_THAT([&] { text_config(capped); }, refuses("text_config.final_logit_softcapping"));
   EXPECT_THAT([] { text_config(Json::array()); }, refuses("must hold an object"));
 }
 

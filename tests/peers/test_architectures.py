@@ -46,6 +46,9 @@ CONFIGS = {family: tiny_config(family) for family in FAMILIES} | {
         "qwen3", layer_types=["sliding_attention", "full_attention"], attention_bias=True, **WINDOW
     ),
     "window-mistral-listed": tiny_config("mistral", layer_types=["full_attention", "sliding_attention"], head_dim=16),
+    "ministral": tiny_config(
+        "mistral", model_type="ministral", layer_types=["sliding_attention", "full_attention"], head_dim=16
+    ),
     "window-without-rope": tiny_config("smollm3", no_rope_layers=[1, 0, 0, 1], **WINDOW),
     "window-phi3": tiny_config("phi3", sliding_window=8),
     "window-mixtral": tiny_config("mixtral", sliding_window=8, num_experts_per_tok=1),
@@ -53,8 +56,10 @@ CONFIGS = {family: tiny_config(family) for family in FAMILIES} | {
     "two-ropes": tiny_config(
         "gemma3_text", rope_theta=5e4, rope_local_base_freq=500.0, rope_scaling={"rope_type": "linear", "factor": 8.0}
     ),
+    "two-ropes-yarn": tiny_config("gemma3_text", rope_scaling=YARN, original_max_position_embeddings=128),
     "plain-and-routed": tiny_config("qwen3_moe", mlp_only_layers=[0], norm_topk_prob=True, **WINDOW),
     "sparse-step": tiny_config("qwen3_moe", decoder_sparse_step=2),
+    "keys-of-other-families": tiny_config("gpt2", hidden_act="silu", intermediate_size=8, rms_norm_eps=1.0),
     "unscaled-scores": tiny_config("gpt2", n_inner=96, scale_attn_weights=False, tie_word_embeddings=False),
 }
 VISION = {
@@ -120,6 +125,13 @@ def test_logits_in_both_config_layouts(name, our_logits, tmp_path):
 def test_logits_of_a_sharded_checkpoint(dtype, our_logits, tmp_path):
     model = save_checkpoint(tmp_path / "model", tiny_config("qwen2"), dtype, max_shard_size="60KB")
     assert len(list(model.glob("*.safetensors"))) > 2
+    assert_same(our_logits(model), transformers_logits(model))
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe", "mixtral"])
+def test_logits_with_stacked_experts(family, our_logits, tmp_path):
+    model = save_checkpoint(tmp_path / "model", tiny_config(family), torch.bfloat16, save_original_format=False)
+    assert "model.layers.1.mlp.experts.gate_up_proj" in load_file(model / "model.safetensors")
     assert_same(our_logits(model), transformers_logits(model))
 
 
