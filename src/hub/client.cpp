@@ -8,6 +8,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <exception>
+#include <regex>
 #include <thread>
 #include <utility>
 
@@ -22,6 +23,7 @@ using namespace std::chrono_literals;
 
 constexpr int kMaxRedirects = 20;
 constexpr int kMaxRetries = 5;
+constexpr int kMaxWaitSeconds = 301;  // A quota lasts five minutes.
 constexpr std::array kRetriedStatuses{408, 429, 500, 502, 503, 504};
 constexpr int kNoAnswer = 0;  // in place of a status, when the connection failed
 
@@ -41,11 +43,24 @@ bool describes_linked_file(CURL* curl) {
   return !header(curl, "X-Linked-Etag").empty() && !header(curl, "X-Linked-Size").empty();
 }
 
+/// The hub says when a spent quota is renewed as in `RateLimit: "api";r=0;t=55`.
 std::chrono::milliseconds retry_delay(CURL* curl, int retry) {
-  if (header(curl, "Retry-After").empty()) return 500ms * (1 << retry);
+  static const std::regex kSpentQuota(R"(\br *= *0 *; *t *= *(\d{1,9}))");
+  const std::string quota = header(curl, "RateLimit").substr(0, 200);
   curl_off_t seconds = 0;
-  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
-  return std::chrono::seconds(std::clamp<curl_off_t>(seconds, 0, 300));
+  if (std::smatch match; std::regex_search(quota, match, kSpentQuota)) {
+    seconds = std::stol(match[1]) + 1;
+  } else if (!header(curl, "Retry-After").empty()) {
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+  } else {
+    return 500ms * (1 << retry);
+  }
+  return std::chrono::seconds(std::clamp<curl_off_t>(seconds, 0, kMaxWaitSeconds));
+}
+
+std::string status_text(CURL* curl) {
+  const std::string message = header(curl, "X-Error-Message").substr(0, 200);
+  return fmt::format("HTTP status {}{}", response_status(curl), message.empty() ? "" : fmt::format(", {:?}", message));
 }
 
 void wait(std::chrono::milliseconds delay) {
@@ -63,6 +78,7 @@ std::string origin(const std::string& url) { return url.substr(0, url.find('/', 
 struct HubClient::Request {
   std::string path;
   std::chrono::seconds timeout;
+  bool may_retry;
   const Sink* sink = nullptr;  // none for a HEAD request
   int64_t offset = 0;          // of the next byte that the sink lacks
 
@@ -100,18 +116,9 @@ struct HubClient::Request {
   }
 };
 
-HubRefusal::HubRefusal(const std::string& url, int status, std::string code)
-    : Error(fmt::format("{} answered with HTTP status {}", url, status)), status_(status), code_(std::move(code)) {}
-
-std::string url_escape(std::string_view text, std::string_view keep) {
-  std::string escaped;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    const bool plain = std::isalnum(byte) != 0 || std::string_view("-._~").find(letter) != std::string_view::npos ||
-                       keep.find(letter) != std::string_view::npos;
-    escaped += plain ? std::string(1, letter) : fmt::format("%{:02X}", byte);
-  }
-  return escaped;
+std::string url_escape(const std::string& text) {
+  const std::unique_ptr<char, void (*)(void*)> escaped(curl_easy_escape(nullptr, text.c_str(), 0), curl_free);
+  return escaped.get();
 }
 
 HubClient::HubClient(HubSettings settings)
@@ -136,13 +143,13 @@ std::string HubClient::get_text(const std::string& path) {
     if (std::ssize(text) > kMaxSmallFileBytes)
       fail("the hub's answer to {} is over {} bytes", path, kMaxSmallFileBytes);
   };
-  Request request{.path = path, .timeout = settings_.query_timeout, .sink = &sink};
+  Request request{.path = path, .timeout = settings_.query_timeout, .may_retry = retries_queries_, .sink = &sink};
   perform(request);
   return text;
 }
 
 RemoteFile HubClient::describe(const std::string& path) {
-  Request request{.path = path, .timeout = settings_.query_timeout};
+  Request request{.path = path, .timeout = settings_.query_timeout, .may_retry = retries_queries_};
   perform(request);
   const auto linked_or = [&](const char* linked, const char* own) {
     const std::string value = header(curl_.get(), linked);
@@ -164,32 +171,37 @@ RemoteFile HubClient::describe(const std::string& path) {
 }
 
 void HubClient::get_file(const std::string& path, int64_t offset, const Sink& sink) {
-  Request request{.path = path, .timeout = settings_.download_timeout, .sink = &sink, .offset = offset};
+  Request request{
+      .path = path, .timeout = settings_.download_timeout, .may_retry = true, .sink = &sink, .offset = offset};
   perform(request);
 }
 
 void HubClient::perform(Request& request) {
-  if (settings_.offline) fail("offline mode is on (HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE)");
+  if (settings_.offline) throw HubError("offline mode is on (HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE)");
   const std::string url = settings_.endpoint + request.path;
   int64_t furthest = request.offset;
   for (int retry = 0;;) {
     const int status = follow_redirects(request);
     if (status >= 200 && status < 400) return;
-    if (status != kNoAnswer) {
-      const bool passes = std::ranges::find(kRetriedStatuses, status) != kRetriedStatuses.end();
-      if (!passes) throw HubRefusal(url, status, header(curl_.get(), "X-Error-Code"));
-      request.failure = fmt::format("HTTP status {}", status);
+    if (status != kNoAnswer && std::ranges::count(kRetriedStatuses, status) == 0) {
+      throw HubError(fmt::format("{} answered with {}", url, request.failure), status,
+                     header(curl_.get(), "X-Error-Code"));
     }
     // A machine without a network learns so at once.
-    if (!has_answered_) fail("cannot reach {}: {}", settings_.endpoint, request.failure);
+    if (!has_connected_ || !request.may_retry) {
+      throw HubError(fmt::format("cannot reach {}: {}", settings_.endpoint, request.failure));
+    }
     if (request.offset > furthest) {  // A connection that brought new bytes costs no try.
       furthest = request.offset;
       retry = 0;
       continue;
     }
-    if (retry == kMaxRetries) fail("cannot get {} after {} tries: {}", url, retry + 1, request.failure);
-    spdlog::warn("{}: {}; trying again", url, request.failure);
-    wait(retry_delay(curl_.get(), retry++));
+    if (retry == kMaxRetries) {
+      throw HubError(fmt::format("cannot get {} after {} tries: {}", url, retry + 1, request.failure));
+    }
+    const std::chrono::milliseconds delay = retry_delay(curl_.get(), retry++);
+    spdlog::warn("{}: {}; trying again in {} s", url, request.failure, std::chrono::duration<double>(delay).count());
+    wait(delay);
   }
 }
 
@@ -204,7 +216,7 @@ int HubClient::follow_redirects(Request& request) {
     if (location == nullptr) break;
     url = location;
   }
-  fail("the redirects from {}{} lead nowhere", settings_.endpoint, request.path);
+  throw HubError(fmt::format("the redirects from {}{} lead nowhere", settings_.endpoint, request.path));
 }
 
 int HubClient::exchange(const std::string& url, Request& request) {
@@ -228,8 +240,10 @@ int HubClient::exchange(const std::string& url, Request& request) {
   const CURLcode result = curl_easy_perform(curl);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, nullptr);
   if (request.exception) std::rethrow_exception(request.exception);
-  has_answered_ = has_answered_ || response_status(curl) != kNoAnswer;
-  request.failure = curl_easy_strerror(result);
+  long sent = 0;
+  curl_easy_getinfo(curl, CURLINFO_REQUEST_SIZE, &sent);
+  has_connected_ = has_connected_ || sent > 0;
+  request.failure = result == CURLE_OK ? status_text(curl) : curl_easy_strerror(result);
   return result == CURLE_OK ? response_status(curl) : kNoAnswer;
 }
 

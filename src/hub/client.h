@@ -6,16 +6,19 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "chmc/error.h"
 #include "hub/settings.h"
 
 namespace chmc {
 
-/// The hub answered with an error status that another try would not change.
-class HubRefusal : public Error {
+/// The hub could not be reached, turned a request down, or did not answer as a hub does.
+class HubError : public Error {
  public:
-  HubRefusal(const std::string& url, int status, std::string code);
+  explicit HubError(const std::string& message, int status = 0, std::string code = "")
+      : Error(message), status_(status), code_(std::move(code)) {}
+  /// The HTTP status with which the request was turned down, or else 0.
   int status() const { return status_; }
   /// The X-Error-Code header, such as GatedRepo; empty if there was none.
   const std::string& code() const { return code_; }
@@ -32,8 +35,8 @@ struct RemoteFile {
   int64_t size = 0;
 };
 
-/// Percent-encodes all but the unreserved characters and those in `keep`.
-std::string url_escape(std::string_view text, std::string_view keep = "");
+/// Percent-encodes one part of a path.
+std::string url_escape(const std::string& text);
 
 /// HTTP requests to the hub, with redirects and retries. The token goes to the endpoint's own host and no other.
 class HubClient {
@@ -45,6 +48,9 @@ class HubClient {
   explicit HubClient(HubSettings settings);
 
   const HubSettings& settings() const { return settings_; }
+  /// From now on, only downloads get a second try.
+  void stop_retrying_queries() { retries_queries_ = false; }
+
   std::string get_text(const std::string& path);
   RemoteFile describe(const std::string& path);
   /// Sends the file from `offset` on to `sink`, and goes on from where a cut connection left off.
@@ -59,7 +65,8 @@ class HubClient {
 
   HubSettings settings_;
   std::unique_ptr<void, void (*)(void*)> curl_;
-  bool has_answered_ = false;
+  bool has_connected_ = false;
+  bool retries_queries_ = true;
 };
 
 }  // namespace chmc

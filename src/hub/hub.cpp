@@ -1,8 +1,11 @@
 #include "hub/hub.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -62,6 +65,29 @@ std::set<std::string> weight_files(Snapshot& snapshot) {
   return shard_names(snapshot.folder() / kIndex);
 }
 
+void fetch_parts(Snapshot& snapshot, ModelParts parts) {
+  if (!snapshot.files().contains(kConfig)) snapshot.refuse_for_lack_of(kConfig, advice_for_other_files(snapshot));
+  snapshot.fetch(kConfig);
+  const std::set<std::string> weights =
+      parts == ModelParts::kEverything ? weight_files(snapshot) : std::set<std::string>();
+  // The weights come last, so that a cached copy that has them has the rest too.
+  for (const std::string& name : snapshot.files()) {
+    if (parts != ModelParts::kConfig && is_side_file(name)) snapshot.fetch(name);
+  }
+  for (const std::string& name : weights) snapshot.fetch(name);
+}
+
+/// A file without which the folder cannot stand in for the hub.
+std::optional<std::string> missing_file(const fs::path& folder, ModelParts parts) {
+  if (!fs::exists(folder / kConfig)) return kConfig;
+  if (parts != ModelParts::kEverything || fs::exists(folder / kWeights)) return std::nullopt;
+  if (!fs::exists(folder / kIndex)) return kWeights;
+  for (const std::string& shard : shard_names(folder / kIndex)) {
+    if (!fs::exists(folder / shard)) return shard;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 bool is_hub_id(std::string_view name) {
@@ -76,19 +102,23 @@ bool is_hub_id(std::string_view name) {
 fs::path fetch_model(std::string_view id, ModelParts parts) {
   if (!is_hub_id(id)) refuse("'{}' is not a Hugging Face id, which has the form org/name[@revision]", id);
   const size_t at = id.find('@');
-  Snapshot snapshot(std::string(id.substr(0, at)),
-                    std::string(at == std::string_view::npos ? "main" : id.substr(at + 1)));
-  if (!snapshot.files().contains(kConfig)) snapshot.refuse_for_lack_of(kConfig, advice_for_other_files(snapshot));
-  snapshot.fetch(kConfig);
-  const std::set<std::string> weights =
-      parts == ModelParts::kEverything ? weight_files(snapshot) : std::set<std::string>();
-  // The weights come last, so that a cached copy that has them has the rest too.
-  for (const std::string& name : snapshot.files()) {
-    if (parts != ModelParts::kConfig && is_side_file(name)) snapshot.fetch(name);
+  const std::string repository(id.substr(0, at));
+  HubClient client(HubSettings::from_environment());
+  Snapshot snapshot(client, repository, std::string(at == std::string_view::npos ? "main" : id.substr(at + 1)));
+  const std::optional<fs::path> cached = snapshot.cached_folder();
+  const std::optional<std::string> missing = cached ? missing_file(*cached, parts) : std::nullopt;
+  const bool cache_will_do = cached && !missing;
+  if (cache_will_do) client.stop_retrying_queries();
+  try {
+    snapshot.list();
+    fetch_parts(snapshot, parts);
+    snapshot.remember();
+    return snapshot.folder();
+  } catch (const HubError& error) {
+    if (!cache_will_do || error.code() == "RevisionNotFound") snapshot.give_up(error, missing);
+    if (!client.settings().offline) spdlog::warn("{}; using the cached copy of {}", error.what(), repository);
+    return *cached;
   }
-  for (const std::string& name : weights) snapshot.fetch(name);
-  snapshot.remember();
-  return snapshot.folder();
 }
 
 bool is_side_file(std::string_view relative_path) {

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <cstdlib>
 #include <initializer_list>
+#include <regex>
 #include <system_error>
 
 #include "base/check.h"
 #include "base/files.h"
+#include "base/suggest.h"
 
 namespace chmc {
 namespace {
@@ -22,13 +24,23 @@ std::string first_set(std::initializer_list<const char*> variables, const std::s
 }
 
 bool is_on(std::initializer_list<const char*> variables) {
-  std::string value = first_set(variables);
-  std::ranges::transform(value, value.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const std::string value = lower_case(first_set(variables));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
+/// Replaces $NAME and ${NAME} where that variable is set, for values that no shell has seen.
+std::string expand_variables(std::string text) {
+  static const std::regex kVariable(R"(\$(\w+)|\$\{(\w+)\})");
+  std::string expanded;
+  for (std::smatch match; std::regex_search(text, match, kVariable); text = match.suffix().str()) {
+    const std::string name = match.str(1) + match.str(2);
+    expanded += match.prefix().str() + first_set({name.c_str()}, match.str());
+  }
+  return expanded + text;
+}
+
 fs::path path_from(std::initializer_list<const char*> variables, const fs::path& otherwise) {
-  const std::string path = first_set(variables, otherwise.string());
+  const std::string path = expand_variables(first_set(variables, otherwise.string()));
   return fs::absolute(path == "~" || path.starts_with("~/") ? first_set({"HOME"}, ".") + path.substr(1) : path);
 }
 

@@ -6,6 +6,8 @@
 #include <fmt/ranges.h>
 #include <gmock/gmock.h>
 #include <openssl/sha.h>
+#include <spdlog/sinks/callback_sink.h>
+#include <spdlog/spdlog.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -207,6 +209,8 @@ TEST_F(Hub, ReadsTheVariablesInTheClientsOrder) {
   set("HF_HUB_CACHE", "~/new");
   set("HOME", "/home/someone");
   EXPECT_EQ(HubSettings::from_environment().cache, "/home/someone/new");
+  set("HF_HUB_CACHE", "$HOME/a${HF_TOKEN}/$CHMC_UNSET");
+  EXPECT_EQ(HubSettings::from_environment().cache, "/home/someone/afrom_variable/$CHMC_UNSET");
 }
 
 TEST_F(Hub, NamesWhyARepositoryIsWithheld) {
@@ -217,6 +221,44 @@ TEST_F(Hub, NamesWhyARepositoryIsWithheld) {
   };
   EXPECT_THAT([] { fetch_model("org/tiny@v9", ModelParts::kConfig); }, refuses("no revision 'v9'"));
   EXPECT_THAT([] { fetch(); }, refuses("is gated"));
+  at_hub = [](const HttpRequest&, HttpReply& reply) { reply = {401, {{"X-Error-Message", "Token is expired"}}}; };
+  EXPECT_THAT([] { fetch(); }, refuses("Token is expired"));
+}
+
+TEST_F(Hub, UsesTheCachedCopyOfAGatedModelThatHasMovedOn) {
+  const fs::path folder = fetch();
+  commit = std::string(40, 'f');
+  at_hub = [](const HttpRequest& request, HttpReply& reply) {
+    if (request.method == "HEAD") reply = error_reply(401, "GatedRepo");
+  };
+  EXPECT_EQ(fetch(), folder);
+  fs::remove(weights_blob());
+  EXPECT_THAT([] { fetch(); }, refuses("is gated"));
+}
+
+TEST_F(Hub, AsksABusyHubOnlyOnceIfTheCacheWillDo) {
+  const fs::path folder = fetch(ModelParts::kConfig);
+  hub->take_requests();
+  at_hub = [](const HttpRequest&, HttpReply& reply) { reply = {429, {{"Retry-After", "0"}}}; };
+  EXPECT_EQ(fetch(ModelParts::kConfig), folder);
+  EXPECT_EQ(hub->take_requests().size(), 1);
+  EXPECT_THAT([] { fetch(); }, fails("after 6 tries"));
+  at_hub = [](const HttpRequest&, HttpReply& reply) { reply = {.body = "<html>Sign in to this network</html>"}; };
+  EXPECT_EQ(fetch(ModelParts::kConfig), folder);
+}
+
+TEST_F(Hub, WaitsUntilASpentQuotaIsRenewed) {
+  at_hub = [](const HttpRequest&, HttpReply& reply) { reply = {429, {{"RateLimit", R"("api";r=0;t=55)"}}}; };
+  std::string warning;
+  const auto logger = spdlog::default_logger();
+  const auto sink = std::make_shared<spdlog::sinks::callback_sink_st>([&](const spdlog::details::log_msg& message) {
+    warning.assign(message.payload.data(), message.payload.size());
+    request_stop();
+  });
+  spdlog::set_default_logger(std::make_shared<spdlog::logger>("test", sink));
+  EXPECT_THROW(fetch(), Interrupted);
+  spdlog::set_default_logger(logger);
+  EXPECT_THAT(warning, HasSubstr("trying again in 56 s"));
 }
 
 TEST_F(Hub, OfflineModeMakesNoRequest) {
