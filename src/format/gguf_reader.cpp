@@ -9,7 +9,7 @@
 #include "format/gguf_config.h"
 #include "format/gguf_file.h"
 #include "format/gguf_names.h"
-#include "format/gguf_vocabulary.h"
+#include "format/gguf_side_files.h"
 #include "format/open.h"
 #include "grid/ggml_blocks.h"
 
@@ -85,9 +85,10 @@ Model describe_file(const GgufFile& file) {
   model.float_type = float_type(file, model.architecture);
   model.quantized =
       std::ranges::any_of(file.tensors, [](const auto& tensor) { return ggml_is_quantized(tensor.second.type); });
-  model.config.update(gguf_special_ids(file.keys));
+  GgufSideFiles side = gguf_side_files(file.keys);
+  model.config.update(side.special_ids);
   model.config = with_float_type(model.config, model.float_type);
-  model.side_files = gguf_side_files(file.keys);
+  model.side_files = std::move(side.files);
   model.files = file.paths;
   return model;
 }

@@ -1,19 +1,28 @@
+#include "format/gguf_side_files.h"
+
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
+#include <map>
 #include <optional>
 #include <tuple>
 #include <unordered_set>
 
 #include "base/check.h"
 #include "format/gguf_file.h"
+#include "format/gguf_generation.h"
 #include "format/gguf_pre_tokenizer.h"
-#include "format/gguf_vocabulary.h"
+#include "format/gguf_tokens.h"
 
 namespace chmc {
 namespace {
 
 constexpr size_t kMaxMergedTokenBytes = 1024;
+
+/// llama.cpp stops at these by their text, so files often name none of them.
+constexpr auto kEndsOfTurn =
+    std::to_array<std::string_view>({"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>"});
 
 /// The tokenizer.ggml keys of a file, with llama.cpp's defaults.
 class Vocabulary {
@@ -47,11 +56,16 @@ class Vocabulary {
     return id ? Json(texts_[*id]) : Json();
   }
 
-  /// The ids at which generation stops.
-  Json stops() const {
-    Json ids = Json::array();
-    for (const char* name : {"eos", "eot", "eom"}) {
-      if (const auto id = special(name); id && std::ranges::count(ids, Json(*id)) == 0) ids.push_back(*id);
+  /// The ids at which generation stops: those that the keys name, and the chat template's ends of a turn.
+  std::vector<int64_t> stops(const std::string& chat_template) const {
+    std::vector<int64_t> ids;
+    const auto add = [&](int64_t id) {
+      if (id >= 0 && id < std::ssize(texts_) && std::ranges::count(ids, id) == 0) ids.push_back(id);
+    };
+    for (const char* name : kStopNames) add(special(name).value_or(-1));
+    std::ranges::for_each(keys_.get<std::vector<int64_t>>("eos_token_ids", std::vector<int64_t>()), add);
+    for (const std::string_view end : kEndsOfTurn) {
+      if (chat_template.find(end) != std::string::npos) add(std::ranges::find(texts_, end) - texts_.begin());
     }
     return ids;
   }
@@ -181,30 +195,44 @@ Json chat_template(const Json& keys) {
   return named.size() == keys.count(main) ? keys.value(main, Json()) : named;
 }
 
+Json special_ids(const Vocabulary& vocabulary, const Json& keys) {
+  const auto id = [&](const char* name) {
+    const std::optional<int64_t> found = vocabulary.special(name);
+    return found ? Json(*found) : Json();
+  };
+  const auto stops = vocabulary.stops(GgufKeys(keys, "tokenizer.").get<std::string>("chat_template", ""));
+  Json ids = {{"bos_token_id", id("bos")}, {"eos_token_id", nullptr}, {"pad_token_id", id("padding")}};
+  if (!stops.empty()) ids["eos_token_id"] = stops.size() == 1 ? Json(stops.front()) : Json(stops);
+  return ids;
+}
+
+Json sampling(const Json& keys) {
+  Json config = Json::object();
+  for (const auto& [name, gguf_name] : kSamplingNames) {
+    const Json value = keys.value(fmt::format("general.sampling.{}", gguf_name), Json());
+    if (value.is_number()) config[name] = value;
+  }
+  // transformers takes the others only with this switch, and then wants a temperature above 0.
+  if (config.size() > config.count("repetition_penalty")) config["do_sample"] = config.value("temperature", 1.0) > 0;
+  return config;
+}
+
 }  // namespace
 
-SideFiles gguf_side_files(const Json& keys) {
+GgufSideFiles gguf_side_files(const Json& keys) {
   const Vocabulary vocabulary(keys);
   Json config = {{"tokenizer_class", "PreTrainedTokenizerFast"}, {"clean_up_tokenization_spaces", false}};
   for (const auto& [name, gguf_name] : kSpecialTokenNames) {
     config[fmt::format("{}_token", name)] = vocabulary.special_text(gguf_name);
   }
   if (const Json chat = chat_template(keys); !chat.is_null()) config["chat_template"] = chat;
-  return {{"tokenizer.json", vocabulary.tokenizer().dump(-1, ' ', false, Json::error_handler_t::replace)},
-          {"tokenizer_config.json", pretty_json(config)},
-          {"generation_config.json", pretty_json(gguf_special_ids(keys))}};
-}
-
-Json gguf_special_ids(const Json& keys) {
-  const Vocabulary vocabulary(keys);
-  const auto id = [&](const char* name) {
-    const std::optional<int64_t> found = vocabulary.special(name);
-    return found ? Json(*found) : Json();
-  };
-  const Json stops = vocabulary.stops();
-  return {{"bos_token_id", id("bos")},
-          {"eos_token_id", stops.size() > 1 ? stops : id("eos")},
-          {"pad_token_id", id("padding")}};
+  const Json ids = special_ids(vocabulary, keys);
+  Json generation = sampling(keys);
+  generation.update(ids);
+  return {.files = {{"tokenizer.json", json_line(vocabulary.tokenizer())},
+                    {"tokenizer_config.json", pretty_json(config)},
+                    {"generation_config.json", pretty_json(generation)}},
+          .special_ids = ids};
 }
 
 }  // namespace chmc

@@ -77,9 +77,7 @@ class Writer {
         settings_(std::move(settings)),
         tensors_(all_tensors(model.source.architecture, settings_)),
         progress_("Writing", std::ssize(tensors_)) {
-    const Json& record = model.record;
-    add_general_keys(settings_.keys,
-                     record.is_null() ? "" : record.dump(-1, ' ', false, Json::error_handler_t::replace));
+    add_general_keys(settings_.keys, model.record.is_null() ? "" : json_line(model.record));
   }
 
   int64_t write(const fs::path& path, int64_t split_bytes) {

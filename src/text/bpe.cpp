@@ -28,17 +28,6 @@ void refuse_other_models(const Json& model) {
   }
 }
 
-std::pair<std::string_view, std::string_view> halves(const Json& merge, size_t index) {
-  if (merge.is_array() && merge.size() == 2)
-    return {merge[0].get<std::string_view>(), merge[1].get<std::string_view>()};
-  if (merge.is_string()) {
-    const auto text = merge.get<std::string_view>();
-    const size_t space = text.find(' ');
-    if (std::ranges::count(text, ' ') == 1) return {text.substr(0, space), text.substr(space + 1)};
-  }
-  refuse("tokenizer.json: merge {} is neither two strings nor one string with one space", index + 1);
-}
-
 }  // namespace
 
 Bpe::Bpe(const Json& model)
@@ -53,13 +42,9 @@ Bpe::Bpe(const Json& model)
     vocabulary_.emplace(token, id);
     size_ = std::max(size_, id + 1);
   }
-  const auto& merges = elements(model.at("merges"));
+  const auto merges = merges_of(model);
   merges_.reserve(merges.size());
-  for (uint32_t rank = 0; rank < merges.size(); ++rank) {
-    if (merges[rank].is_string() && merges[rank].get<std::string_view>().starts_with("#version")) continue;
-    const auto [left, right] = halves(merges[rank], rank);
-    add_merge(left, right, rank);
-  }
+  for (uint32_t rank = 0; rank < merges.size(); ++rank) add_merge(merges[rank].first, merges[rank].second, rank);
   if (setting(model, "byte_fallback", false)) {
     for (size_t byte = 0; byte < byte_tokens_.size(); ++byte)
       byte_tokens_[byte] = find(fmt::format("<0x{:02X}>", byte));

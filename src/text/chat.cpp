@@ -2,30 +2,42 @@
 
 #include <llama.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 
 #include "base/check.h"
 #include "base/json.h"
+#include "text/plain_text.h"
+#include "text/tokenizer_files.h"
 
 namespace chmc {
 namespace {
 
 using Templates = std::map<std::string, std::string>;
 
+/// As in Python's text files, a CR by itself ends a line too.
+std::string template_text(const std::string& contents, const std::string& name) {
+  std::string text = plain_text(contents, name);
+  std::ranges::replace(text, '\r', '\n');
+  return text;
+}
+
 Templates templates_in_files(const SideFiles& files) {
   Templates templates;
-  if (const auto main = files.find("chat_template.jinja"); main != files.end()) templates["default"] = main->second;
   for (const auto& [name, contents] : files) {
     const std::filesystem::path path(name);
-    if (path.parent_path() == "additional_chat_templates" && path.extension() == ".jinja") {
-      templates[path.stem().string()] = contents;
+    if (name == "chat_template.jinja") {
+      templates.emplace("default", template_text(contents, name));
+    } else if (path.parent_path() == "additional_chat_templates" && path.extension() == ".jinja") {
+      templates[path.stem().string()] = template_text(contents, name);
     }
   }
   return templates;
 }
 
-Templates templates_in_config(const Json& config) {
+Templates templates_in_config(const SideFiles& files, const std::string& name) {
+  const Json config = side_json(files, name);
   const auto found = config.find("chat_template");
   if (found == config.end() || found->is_null()) return {};
   if (found->is_string()) return {{"default", found->get<std::string>()}};
@@ -35,7 +47,7 @@ Templates templates_in_config(const Json& config) {
     for (const Json& entry : *found) templates[entry.at("name").get<std::string>()] = entry.at("template");
     return templates;
   } catch (const Json::exception&) {
-    refuse("tokenizer_config.json: chat_template is neither a string nor a list of named templates");
+    refuse("{}: chat_template is neither a string nor a list of named templates", name);
   }
 }
 
@@ -43,9 +55,11 @@ Templates templates_in_config(const Json& config) {
 
 Templates chat_templates(const SideFiles& files) {
   Templates templates = templates_in_files(files);
-  const auto config = files.find("tokenizer_config.json");
-  if (!templates.empty() || config == files.end()) return templates;
-  return templates_in_config(parse_json(config->second, config->first));
+  // Some multimodal models have a template only in the second, which is their processor's.
+  for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
+    if (templates.empty()) templates = templates_in_config(files, name);
+  }
+  return templates;
 }
 
 std::optional<std::string> apply_chat_template(const std::string& jinja, const std::vector<Message>& messages) {
@@ -64,15 +78,9 @@ std::optional<std::string> apply_chat_template(const std::string& jinja, const s
   return text;
 }
 
-std::optional<std::string> format_chat(const SideFiles& files, const std::vector<Message>& messages) {
-  const Templates templates = chat_templates(files);
-  const auto main = templates.find("default");
-  return main == templates.end() ? std::nullopt : apply_chat_template(main->second, messages);
-}
-
 std::optional<std::string> chat_opening(const SideFiles& files) {
   const std::string first_words = "FIRST-WORDS";
-  auto text = format_chat(files, {{.role = "user", .content = first_words}});
+  auto text = apply_chat_template(chat_templates(files)["default"], {{.role = "user", .content = first_words}});
   if (text) *text = text->substr(0, text->find(first_words));
   return text;
 }

@@ -20,11 +20,8 @@ std::map<std::string, std::string> chat_templates(const SideFiles& files);
 /// The messages as a Jinja template's family lays them out. Nothing if the family is not known.
 std::optional<std::string> apply_chat_template(const std::string& jinja, const std::vector<Message>& messages);
 
-/// The messages as the model's chat template lays them out, without a leading BOS.
+/// The text of a conversation up to where the user's first words go, without a leading BOS.
 /// Nothing if the model has no template, or one of a family that is not known.
-std::optional<std::string> format_chat(const SideFiles& files, const std::vector<Message>& messages);
-
-/// The text of a conversation up to where the user's first words go. Nothing under the same conditions.
 std::optional<std::string> chat_opening(const SideFiles& files);
 
 }  // namespace chmc

@@ -1,5 +1,6 @@
 #include "text/description.h"
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/check.h"
@@ -35,6 +36,22 @@ Token token_id(const Json& value) {
   if (id < 0 || id >= kMaxTokens)
     refuse("tokenizer.json: a token id is not a whole number from 0 to {}", kMaxTokens - 1);
   return static_cast<Token>(id);
+}
+
+std::vector<std::pair<std::string_view, std::string_view>> merges_of(const Json& model) {
+  std::vector<std::pair<std::string_view, std::string_view>> merges;
+  for (const Json& merge : elements(model.at("merges"))) {
+    const auto joined = merge.is_string() ? merge.get<std::string_view>() : "";
+    if (joined.starts_with("#version")) continue;
+    if (merge.is_array() && merge.size() == 2) {
+      merges.emplace_back(merge[0].get<std::string_view>(), merge[1].get<std::string_view>());
+    } else if (std::ranges::count(joined, ' ') == 1) {
+      merges.emplace_back(joined.substr(0, joined.find(' ')), joined.substr(joined.find(' ') + 1));
+    } else {
+      refuse("tokenizer.json: merge {} is neither two strings nor one string with one space", merges.size() + 1);
+    }
+  }
+  return merges;
 }
 
 Pattern pattern_setting(const Json& component) {

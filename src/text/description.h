@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/json.h"
@@ -24,6 +25,9 @@ inline const Json::array_t& elements(const Json& list) { return list.get_ref<con
 const std::string& text_setting(const Json& component, std::string_view key, size_t max_bytes);
 
 Token token_id(const Json& value);
+
+/// The two halves of each of a model's merges, in order of rank. They point into `model`.
+std::vector<std::pair<std::string_view, std::string_view>> merges_of(const Json& model);
 
 /// The "pattern" of a Split or a Replace.
 Pattern pattern_setting(const Json& component);

@@ -87,8 +87,8 @@ class Joiner {
     std::vector<Message> messages;
     try {
       for (const Json& message : chat) {
-        messages.push_back(
-            {.role = message.at("role").get<std::string>(), .content = content_text(message.at("content"))});
+        const Json content = message.contains("tool_calls") ? message.value("content", Json()) : message.at("content");
+        messages.push_back({.role = message.at("role").get<std::string>(), .content = content_text(content)});
         std::erase(messages.back().content, '\0');  // The formatter takes C strings.
       }
     } catch (const Json::exception&) {

@@ -181,6 +181,10 @@ TEST_F(GgufVocabulary, RefusesSentencePieceStepsThatLlamaCppLacks) {
 
 TEST_F(GgufVocabulary, TheListIsAsLongAsTheEmbedding) {
   add_merges(tokenizer, {"[ P", "[P A", "[PA D", "[PAD 3", "[PAD3 1", "[PAD31 9", "[PAD319 ]"});
+  EXPECT_EQ(llama_vocab_n_tokens(LlamaCpp(write(with_tokenizer())).vocabulary()), 320);
+  while (tokenizer["model"]["vocab"].size() < 320) {
+    add_token(tokenizer, fmt::format("<{}>", tokenizer["model"]["vocab"].size()), "{}");
+  }
   tokenizer["added_tokens"].push_back({{"id", 320}, {"content", "<image>"}, {"special", true}});
   EXPECT_EQ(llama_vocab_n_tokens(LlamaCpp(write(with_tokenizer())).vocabulary()), 320);
   GgufSettings settings;
@@ -188,6 +192,34 @@ TEST_F(GgufVocabulary, TheListIsAsLongAsTheEmbedding) {
   EXPECT_THAT(settings.warnings, testing::ElementsAre(testing::HasSubstr("<image>")));
   tokenizer["model"]["vocab"]["far"] = 400;
   EXPECT_THAT([&] { gguf_format({})->check(with_tokenizer()); }, refuses("only 320 rows"));
+}
+
+TEST_F(GgufVocabulary, AddedTokensGetTheIdsOfTheTokenizersLibrary) {
+  const auto next = static_cast<Token>(tokenizer["model"]["vocab"].size());
+  tokenizer["added_tokens"].push_back({{"id", 300}, {"content", "<gap>"}, {"special", true}});
+  model.side_files["tokenizer_config.json"] = R"({"added_tokens_decoder": {"301": {"content": "<think>"}}})";
+  EXPECT_THAT(LlamaCpp(write(with_tokenizer())).encode("<gap><think>"), testing::ElementsAre(next, next + 1));
+}
+
+TEST_F(GgufVocabulary, WarnsOfWhatLlamaCppLeavesOut) {
+  tokenizer = sentencepiece_tokenizer();
+  tokenizer["normalizer"] = nullptr;
+  tokenizer["pre_tokenizer"] = {{"type", "Metaspace"}, {"replacement", "▁"}, {"add_prefix_space", true}};
+  model.side_files["tokenizer_config.json"] = "{}";
+  model.side_files["generation_config.json"] = R"({"eos_token_id": [2, 3, 4, 5]})";
+  GgufSettings settings;
+  add_vocabulary(with_tokenizer(), "", settings);
+  EXPECT_THAT(settings.warnings,
+              testing::ElementsAre(testing::HasSubstr("runs of spaces"), testing::EndsWith("not stop at 5")));
+  EXPECT_EQ(open_gguf(write(model)).config["eos_token_id"], Json({2, 3, 4, 5}));
+}
+
+TEST_F(GgufVocabulary, ReadsTheEndOfATurnThatOnlyTheTemplateNames) {
+  for (const char* text : {"<end_of_turn>", "<|im_end|>"}) add_token(tokenizer, text, R"({"special": true})");
+  const Token end = tokenizer["model"]["vocab"]["<end_of_turn>"];
+  model.side_files["tokenizer_config.json"] = R"({"eos_token": "<|endoftext|>", "chat_template": "<end_of_turn>"})";
+  EXPECT_TRUE(llama_vocab_is_eog(LlamaCpp(write(with_tokenizer())).vocabulary(), end));
+  EXPECT_EQ(open_gguf(file).config["eos_token_id"], Json({256, end}));
 }
 
 TEST_F(GgufVocabulary, KeepsSpecialTokensAndChatTemplates) {
@@ -208,6 +240,9 @@ TEST_F(GgufVocabulary, KeepsSpecialTokensAndChatTemplates) {
   const Model read = open_gguf(file);
   EXPECT_EQ(chat_templates(read.side_files), chat_templates(model.side_files));
   EXPECT_EQ(read.config["eos_token_id"], Json({stop, stop + 1}));
+  const Json generation = Json::parse(read.side_files.at("generation_config.json"));
+  EXPECT_EQ(generation["top_k"], 20);
+  EXPECT_EQ(generation["do_sample"], true);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""Our token ids against those of the `tokenizers` library."""
+"""Our token ids against those of the `tokenizers` library and of transformers."""
 
 import functools
 import json
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
 from tokenizers import Tokenizer, trainers
+from transformers import PreTrainedTokenizerFast
 
 Json = dict[str, Any]
 
@@ -141,11 +141,13 @@ def train(family: str) -> Json:
 
 def check_same_ids(description: Json, samples: list[str], folder: Path) -> None:
     (folder / "tokenizer.json").write_text(json.dumps(description))
+    check_folder(Tokenizer.from_file(str(folder / "tokenizer.json")), samples, folder)
+
+
+def check_folder(peer: Tokenizer, samples: list[str], folder: Path) -> None:
     (folder / "texts.json").write_text(json.dumps(samples))
     program = Path(os.environ["CHMC_BIN"]) / "chmc-token-ids"
-    ours = json.loads(subprocess.check_output([program, folder / "tokenizer.json", folder / "texts.json"]))
-
-    peer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    ours = json.loads(subprocess.check_output([program, folder, folder / "texts.json"]))
     peer.no_truncation()
     peer.no_padding()
     assert ours["size"] == max(peer.get_vocab().values()) + 1
@@ -172,9 +174,35 @@ def test_merges_as_strings_with_truncation(tmp_path: Path) -> None:
     check_same_ids(changed(train("gpt2"), {"model": {"merges": merges}, "truncation": truncation}), texts(), tmp_path)
 
 
-@pytest.mark.parametrize("model", ["HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2"])
-def test_real_tokenizer(model: str, tmp_path: Path) -> None:
-    path = try_to_load_from_cache(model, "tokenizer.json")
-    if not isinstance(path, str):
-        pytest.skip(f"{model} is not in the Hugging Face cache")
-    check_same_ids(json.loads(Path(path).read_bytes()), texts(), tmp_path)
+def listed(content: str, **flags: bool) -> Json:
+    return {key: value for key, value in added_token(content, **flags).items() if key != "id"}
+
+
+CONFIGS: dict[str, dict[str, Json]] = {
+    "listed": {
+        "tokenizer_config.json": {
+            "added_tokens_decoder": {
+                "10000": listed("2024", special=True),
+                "9999": listed("<|endoftext|>"),
+                "1": listed("<s>", special=True, rstrip=True),
+            },
+            "eos_token": "HTTPServer",
+            "additional_special_tokens": ["3.14159", "</s>"],
+        },
+    },
+    "legacy": {
+        "tokenizer_config.json": {"eos_token": "HTTPServer", "unk_token": None},
+        "special_tokens_map.json": {"eos_token": listed("<|endoftext|>", lstrip=True), "pad_token": "2024"},
+    },
+}
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_tokens_that_only_the_configs_add(name: str, tmp_path: Path) -> None:
+    for file, contents in (CONFIGS[name] | {"tokenizer.json": train("llama3")}).items():
+        (tmp_path / file).write_text(json.dumps(contents))
+    check_folder(PreTrainedTokenizerFast.from_pretrained(tmp_path).backend_tokenizer, texts(), tmp_path)
+
+
+def test_real_tokenizer(real_tokenizer: Path) -> None:
+    check_folder(PreTrainedTokenizerFast.from_pretrained(real_tokenizer).backend_tokenizer, texts(), real_tokenizer)

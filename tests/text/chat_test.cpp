@@ -31,9 +31,23 @@ TEST(Chat, TemplateFilesReplaceTheConfig) {
   EXPECT_THAT(chat_templates(files), ElementsAre(Pair("default", "D"), Pair("tool_use", "B")));
 }
 
+TEST(Chat, TakesTheProcessorsTemplateLast) {
+  SideFiles files = {{"tokenizer_config.json", "{}"}, {"chat_template.json", R"({"chat_template": "B"})"}};
+  EXPECT_THAT(chat_templates(files), ElementsAre(Pair("default", "B")));
+  files["tokenizer_config.json"] = R"({"chat_template": "A"})";
+  EXPECT_THAT(chat_templates(files), ElementsAre(Pair("default", "A")));
+}
+
+TEST(Chat, ReadsTemplateFilesAsText) {
+  const auto read = [](const std::string& bytes) { return chat_templates({{"chat_template.jinja", bytes}}); };
+  EXPECT_THAT(read("\uFEFFa\r\nb\rc\n"), ElementsAre(Pair("default", "a\nb\nc\n")));
+  EXPECT_THAT([&] { read("\xFF\xFE{"); }, test::refuses("chat_template.jinja is UTF-16"));
+  EXPECT_THAT([&] { read({'a', '\0', 'b'}); }, test::refuses("zero byte"));
+}
+
 TEST(Chat, LaysOutKnownFamilies) {
   const SideFiles chatml = {{"chat_template.jinja", "{{ '<|im_start|>' + role }}"}};
-  EXPECT_EQ(format_chat(chatml, {{"user", "Hi"}, {"assistant", "Yes?"}}),
+  EXPECT_EQ(apply_chat_template(chatml.begin()->second, {{"user", "Hi"}, {"assistant", "Yes?"}}),
             "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nYes?<|im_end|>\n");
   EXPECT_EQ(chat_opening(chatml), "<|im_start|>user\n");
   EXPECT_EQ(chat_opening({{"chat_template.jinja", "{{ bos_token }}<start_of_turn>"}}), "<start_of_turn>user\n");

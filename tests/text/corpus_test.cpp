@@ -89,6 +89,7 @@ TEST_F(Corpus, LaysOutChats) {
   const std::string chat = R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]},
                                             {"role": "assistant", "content": "Yes?"}]})";
   EXPECT_EQ(read("a.json", chat), "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nYes?<|im_end|>\n");
+  EXPECT_EQ(read("a.json", R"([{"role": "assistant", "tool_calls": []}])"), "<|im_start|>assistant\n<|im_end|>\n");
   EXPECT_THAT(reading("a.json", R"({"messages": [{"role": "user"}]})"), refuses("message 1 needs"));
   model_["chat_template.jinja"] = "{{ messages }}";
   EXPECT_THAT(reading("a.json", chat), refuses("no known family"));
