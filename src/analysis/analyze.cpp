@@ -4,11 +4,8 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 
-#include "analysis/losses.h"
-#include "analysis/sections.h"
 #include "analysis/walk.h"
 #include "base/check.h"
 #include "base/runtime.h"
@@ -25,40 +22,27 @@ constexpr int64_t kLeastTokens = 16;
 constexpr int64_t kMostTokens = 65536;
 constexpr int64_t kLongestSequence = 2048;
 
-struct Instrument {
-  const char* name;
-  std::string (*show)(Page&, const Json&);
-  bool needs_compressed = false;
-};
-
-constexpr std::array<Instrument, 7> kInstruments{{
-    {.name = "cone", .show = show_cone},
-    {.name = "weight_spectrum", .show = show_weight_spectrum},
-    {.name = "block_drift", .show = show_block_drift, .needs_compressed = true},
-    {.name = "layer_drift", .show = show_layer_drift, .needs_compressed = true},
-    {.name = "accumulation", .show = show_accumulation, .needs_compressed = true},
-    {.name = "topology", .show = show_topology},
-    {.name = "kv_cache", .show = show_kv_cache},
-}};
-
 struct Choice {
-  std::set<std::string> chosen;
+  std::vector<Instrument> chosen;
   std::vector<std::string> skipped;  // for lack of a compressed model
 };
 
 Choice choose_instruments(const AnalyzeOptions& options) {
-  std::vector<std::string> known(kInstruments.size());
-  std::ranges::transform(kInstruments, known.begin(), &Instrument::name);
+  std::vector<std::string> known;
+  for (const Instrument& instrument : all_instruments()) known.emplace_back(instrument.name);
+  const std::vector<std::string>& named = options.instruments;
+  for (const std::string& name : named) {
+    if (std::ranges::count(known, name) == 0) refuse_unknown("instrument", name, known);
+  }
   Choice choice;
-  for (const std::string& name : options.instruments.empty() ? known : options.instruments) {
-    const auto place = std::ranges::find(known, name);
-    if (place == known.end()) refuse_unknown("instrument", name, known);
-    if (!kInstruments.at(place - known.begin()).needs_compressed || !options.compressed.empty()) {
-      choice.chosen.insert(name);
-    } else if (options.instruments.empty()) {
-      choice.skipped.push_back(name);
+  for (const Instrument& instrument : all_instruments()) {
+    if (!named.empty() && std::ranges::count(named, instrument.name) == 0) continue;
+    if (!instrument.needs_compressed || !options.compressed.empty()) {
+      choice.chosen.push_back(instrument);
+    } else if (named.empty()) {
+      choice.skipped.emplace_back(instrument.name);
     } else {
-      refuse("the instrument {} needs --compressed", name);
+      refuse("the instrument {} needs --compressed", instrument.name);
     }
   }
   return choice;
@@ -110,15 +94,6 @@ Destination destination_of(const Subject& subject, const AnalyzeOptions& options
   return {options.output, options.force, inputs};
 }
 
-Json measure(const Subject& subject) {
-  Json results = walk_blocks(subject);
-  if (subject.compressed && subject.wants("accumulation")) {
-    results["accumulation"] = measure_accumulation(subject, *subject.compressed);
-  }
-  if (subject.wants("kv_cache")) results["kv_cache"] = measure_kv_cache(subject);
-  return results;
-}
-
 Page opening_page(const Subject& subject, const AnalyzeOptions& options) {
   Page page("Analysis of " + subject.model.name);
   if (subject.compressed) page.sentence(fmt::format("The compressed model is {}.", subject.compressed->name));
@@ -141,14 +116,14 @@ Analysis analyze(const AnalyzeOptions& options) {
     refuse("--tokens must be from {} to {}, not {}", kLeastTokens, kMostTokens, options.tokens);
   }
   const at::Device device = start_runtime(options.runtime);
-  Subject subject{.model = open_model(options.model), .instruments = chosen, .device = device};
+  Subject subject{.model = open_model(options.model), .device = device};
   if (!options.compressed.empty()) {
     subject.compressed = open_model(options.compressed);
     check_same_blocks(*subject.compressed, subject.model);
     check_same_vocabulary(*subject.compressed, subject.model);
   }
   const Destination destination = destination_of(subject, options);
-  if (chosen != std::set<std::string>{"weight_spectrum"}) subject.tokens = read_tokens(subject, options);
+  if (std::ranges::any_of(chosen, &Instrument::reads_text)) subject.tokens = read_tokens(subject, options);
 
   Page page = opening_page(subject, options);
   if (!skipped.empty()) {
@@ -156,12 +131,12 @@ Analysis analyze(const AnalyzeOptions& options) {
     spdlog::info("{}", note);
     page.sentence(note + ".");
   }
-  Json results = measure(subject);
+  Json results = walk_blocks(subject, chosen);
   Analysis analysis{.output = destination.path().string()};
-  for (const Instrument& instrument : kInstruments) {
-    if (!subject.wants(instrument.name)) continue;
-    analysis.findings.push_back(
-        {.instrument = instrument.name, .sentence = instrument.show(page, results[instrument.name])});
+  for (const Instrument& instrument : chosen) {
+    Json& result = results[instrument.name];
+    if (instrument.of_subject != nullptr) result = instrument.of_subject(subject);
+    analysis.findings.push_back({.instrument = instrument.name, .sentence = instrument.show(page, result)});
   }
   destination.write(page.html());
   results.update({{"output", analysis.output},

@@ -1,25 +1,19 @@
 #include "analysis/losses.h"
 
-#include <ATen/ops/bucketize.h>
 #include <spdlog/spdlog.h>
 
-#include <cmath>
-#include <numbers>
+#include <algorithm>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "base/random.h"
-#include "grid/lloyd_max.h"
-#include "grid/rotation.h"
+#include "analysis/cache_rounding.h"
 #include "scoring/score.h"
 
 namespace chmc {
 namespace {
 
 constexpr int64_t kAccumulationSteps = 5;
-constexpr uint64_t kSeed = 42;
-constexpr double kTiny = 1e-30;
 
 Json loss_of(const Model& changed, const Subject& subject, const Hooks& hooks = {}) {
   const Evaluation evaluation = score(changed, &subject.model, whole_windows(subject.tokens), subject.device, hooks);
@@ -43,12 +37,12 @@ Model with_first_blocks(const Model& original, const Model& compressed, int64_t 
   return mixed;
 }
 
-Tensor as_stored(const Tensor& scalars) {
-  constexpr double kLargestHalf = 65504;
-  return scalars.clamp(-kLargestHalf, kLargestHalf).to(at::kHalf).to(at::kFloat);
+bool differs_only_in_blocks(const Model& compressed, const Model& original) {
+  if (compressed.config != original.config) return false;
+  return std::ranges::all_of(original.architecture.tensors(), [&](const TensorSpec& spec) {
+    return spec.block >= 0 || compressed.read(spec).equal(original.read(spec));
+  });
 }
-
-Tensor lengths_of(const Tensor& vectors) { return vectors.norm(2, {-1}, /*keepdim=*/true); }
 
 struct CacheMethod {
   std::string name;
@@ -58,51 +52,26 @@ struct CacheMethod {
 
 }  // namespace
 
-CacheFilter plain_rounding(int bits) {
-  return [steps = (1 << bits) - 1](const Tensor& vectors) {
-    const Tensor least = as_stored(vectors.amin(-1, /*keepdim=*/true));
-    const Tensor step = as_stored((vectors.amax(-1, /*keepdim=*/true) - least) / steps).clamp_min(kTiny);
-    return (((vectors - least) / step).round().clamp(0, steps) * step) + least;
-  };
-}
-
-CacheFilter turboquant(int bits, int64_t width, at::Device device) {
-  const Tensor rotation = seeded_rotation(width, kSeed).to(device);
-  // A coordinate of a random direction has a variance of 1 / width.
-  const Tensor levels = at::tensor(lloyd_max_levels(bits)).to(device) / std::sqrt(width);
-  const Tensor borders = (levels.slice(0, 1) + levels.slice(0, 0, -1)) / 2;
-  return [=](const Tensor& vectors) {
-    const Tensor lengths = lengths_of(vectors);
-    const Tensor rotated = (vectors / lengths.clamp_min(kTiny)).matmul(rotation).contiguous();
-    return levels.take(at::bucketize(rotated, borders)).matmul(rotation.t()) * as_stored(lengths);
-  };
-}
-
-CacheFilter turboquant_with_qjl(int bits, int64_t width, at::Device device) {
-  const CacheFilter coarse = turboquant(bits - 1, width, device);
-  const Tensor sketch = Random(kSeed).normal({width, width}).to(device);
-  const double gain = std::sqrt(std::numbers::pi / 2) / static_cast<double>(width);
-  return [=](const Tensor& vectors) {
-    const Tensor rounded = coarse(vectors);
-    const Tensor rest = vectors - rounded;
-    return rounded + (rest.matmul(sketch.t()).sign().matmul(sketch) * (as_stored(lengths_of(rest)) * gain));
-  };
-}
-
-Json measure_accumulation(const Subject& subject, const Model& compressed) {
+Json measure_accumulation(const Subject& subject) {
+  TORCH_INTERNAL_ASSERT(subject.compressed);
+  const Model& compressed = *subject.compressed;
   const int64_t blocks = subject.model.architecture.blocks();
   std::set<int64_t> counts;
   for (int64_t step = 1; step <= kAccumulationSteps; ++step) {
     counts.insert(ceil_divide(blocks * step, kAccumulationSteps));
   }
   Json steps = Json::array();
+  Json loss;
   for (const int64_t count : counts) {
     spdlog::info("accumulation: the first {} of {} blocks", count, blocks);
-    steps.push_back(loss_of(with_first_blocks(subject.model, compressed, count), subject));
-    steps.back()["blocks"] = count;
+    loss = loss_of(with_first_blocks(subject.model, compressed, count), subject);
+    steps.emplace_back(loss)["blocks"] = count;
   }
-  spdlog::info("accumulation: the whole compressed model");
-  return {{"steps", steps}, {"whole", loss_of(compressed, subject)}};
+  if (!differs_only_in_blocks(compressed, subject.model)) {
+    spdlog::info("accumulation: the whole compressed model");
+    loss = loss_of(compressed, subject);
+  }
+  return {{"steps", steps}, {"whole", loss}};
 }
 
 Json measure_kv_cache(const Subject& subject) {

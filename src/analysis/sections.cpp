@@ -6,14 +6,10 @@
 #include <utility>
 #include <vector>
 
+#include "analysis/rows.h"
+
 namespace chmc {
 namespace {
-
-// Below, a path such as "pre/d90" leads to a value within a JSON object.
-
-Json::json_pointer pointer(const std::string& path) { return Json::json_pointer("/" + path); }
-
-double number(const Json& object, const std::string& path) { return object.at(pointer(path)); }
 
 std::string text(const Json& object, const std::string& path) {
   const Json& value = object.at(pointer(path));
@@ -31,8 +27,7 @@ Json row_with_most(const Json& rows, const std::string& path) {
 }
 
 std::string range_text(const Json& rows, const std::string& path) {
-  std::vector<double> values;
-  for (const Json& row : rows) values.push_back(number(row, path));
+  const std::vector<double> values = numbers(rows, path);
   return fmt::format("{:.4g} to {:.4g}", std::ranges::min(values), std::ranges::max(values));
 }
 
@@ -125,41 +120,53 @@ void plot_loops(Page& page, const Json& block) {
   page.plot(plot);
 }
 
+Columns with_and_without_first(const std::string& figure) {
+  Columns columns = both_models(figure);
+  columns.emplace_back("pre/" + figure + "_without_first", "original, without first tokens");
+  return columns;
+}
+
+std::vector<Cloud> clouds_of(const Json& blocks, const std::string& key) {
+  std::vector<Cloud> clouds;
+  for (const Json& block : blocks) clouds.push_back({.name = "block " + text(block, "block"), .points = block[key]});
+  return clouds;
+}
+
 }  // namespace
 
 std::string show_cone(Page& page, const Json& result) {
   const Json& blocks = result["blocks"];
-  std::string finding = open_section(page, "The cone of activations",
-                                     fmt::format("Across the blocks, d90 is {} and the mean cosine {}.",
-                                                 range_text(blocks, "pre/d90"), range_text(blocks, "pre/mean_cosine")));
-  Columns dimensions = both_models("d90");
-  dimensions.emplace_back("pre/d90_without_first", "original, without first tokens");
-  plot_blocks(page, blocks, dimensions,
+  std::string finding = open_section(
+      page, "The cone of activations",
+      fmt::format("Across the blocks, d90 is {}, and {} without each sequence's first token. The mean cosine is {}.",
+                  range_text(blocks, "pre/d90"), range_text(blocks, "pre/d90_without_first"),
+                  range_text(blocks, "pre/mean_cosine")));
+  plot_blocks(page, blocks, with_and_without_first("d90"),
               {.title = "Axes that hold 90% of the variance",
                .y_label = "d90",
                .reading = "Low means that a block's outputs vary along few axes. Where the line without each "
                           "sequence's first token lies far higher, that token's huge activations are the cause."});
-  plot_blocks(page, blocks, both_models("top3_share"),
+  plot_blocks(page, blocks, with_and_without_first("top3_share"),
               {.title = "Variance in the top three axes",
                .y_label = "share",
                .reading = "Near 1, the cloud of that block shows nearly all of its variance."});
+  page.clouds("The cloud on its top three axes", clouds_of(blocks, "projection"),
+              "Each point is a token of the original model, blue early in the text and orange late. Drag to turn the "
+              "cloud, and scroll to zoom.");
+  page.clouds("The same without first tokens", clouds_of(blocks, "projection_without_first"),
+              "A cloud that is flat only beside this one has given its first axis to the first tokens.");
   plot_blocks(page, blocks, both_models("mean_cosine"),
               {.title = "Mean cosine between tokens",
                .y_label = "cosine",
                .reading = "0 is a cloud spread in all directions, and 1 a cone narrowed to a line."});
-  std::vector<Cloud> clouds;
-  for (const Json& block : blocks) {
-    clouds.push_back({.name = "block " + text(block, "block"), .points = block["projection"]});
-  }
-  page.clouds("The cloud on its top three axes", clouds,
-              "Each point is a token of the original model, blue early in the text and orange late. Drag to turn the "
-              "cloud, and scroll to zoom.");
   add_table(page, blocks,
             {{"block", "block"},
              {"pre/d90", "d90"},
              {"post/d90", "compressed"},
+             {"pre/d90_without_first", "without first"},
              {"pre/top3_share", "top three"},
              {"post/top3_share", "compressed"},
+             {"pre/top3_share_without_first", "without first"},
              {"pre/mean_cosine", "cosine"},
              {"post/mean_cosine", "compressed"}});
   return finding;

@@ -12,6 +12,8 @@
 namespace chmc {
 namespace {
 
+constexpr size_t kMostRuns = 100'000;
+
 void expect(bool holds, std::string_view key, std::string_view wanted, const Json& value) {
   if (!holds) refuse("the grid's key {} takes {}, not {:.60}", key, wanted, json_line(value));
 }
@@ -82,7 +84,7 @@ TextOptions scored_text_of(const Json& given, const std::string& file) {
 }
 
 void check_run_count(size_t runs) {
-  if (runs > kMostSweepRuns) refuse("the grid has more than the limit of {} runs", kMostSweepRuns);
+  if (runs > kMostRuns) refuse("the grid has more than the limit of {} runs", kMostRuns);
 }
 
 /// Each variant with each of the key's values.

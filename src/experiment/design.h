@@ -9,8 +9,6 @@
 
 namespace chmc {
 
-constexpr size_t kMostSweepRuns = 100'000;
-
 /// A recipe with one value for each setting.
 struct Variant {
   std::string name;

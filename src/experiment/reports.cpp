@@ -145,30 +145,38 @@ Table table_of(const std::vector<SwitchCorrelation>& correlations) {
   return table;
 }
 
-Plot plot_of(Group group, const SweepResult& result) {
-  constexpr double kFurthest = 5;  // times the baseline's loss; a variant beyond would flatten all the others
+PlotPoint row_in_plot(const SweepSummary& summary, const Spread& spread) {
+  return {.x = spread.mean, .error = spread.margin.value_or(0), .label = summary.cell.variant};
+}
+
+void add_plots(Page& page, Group group, const SweepResult& result) {
+  constexpr double kFurthest = 3;  // times the baseline's loss; a variant beyond would flatten all the others
   const double lossless = result.metric == "kl" ? 0 : 1;
-  Plot plot{.title = "Mean " + metric_name(result),
-            .y_label = metric_name(result),
-            .series = {{.name = "mean over seeds", .joined = false}},
-            .reading = "Lower is better. Bars are 95% confidence intervals, and the dashed line is the baseline."};
+  RowPlot means{
+      .title = "Mean " + metric_name(result),
+      .x_label = metric_name(result),
+      .reading = "Further left is better. Bars are 95% confidence intervals, and the dashed line is the baseline."};
+  RowPlot gaps{.title = "Less the baseline, seed by seed",
+               .x_label = "difference in " + metric_name(result),
+               .reading =
+                   "A variant whose whole bar lies left of the dashed line beats the baseline. A bar that crosses it "
+                   "settles nothing.",
+               .level = 0};
   for (const SweepSummary& summary : group) {
-    if (summary.cell.variant == result.baseline) plot.level = summary.loss.mean;
+    if (summary.cell.variant == result.baseline) means.level = summary.loss.mean;
   }
   std::vector<std::string> beyond;
   for (const SweepSummary& summary : group) {
-    if (plot.level > lossless && summary.loss.mean - lossless > kFurthest * (*plot.level - lossless)) {
+    if (means.level > lossless && summary.loss.mean - lossless > kFurthest * (*means.level - lossless)) {
       beyond.push_back(summary.cell.variant);
       continue;
     }
-    plot.series[0].points.push_back({.x = static_cast<double>(plot.x_names.size()),
-                                     .y = summary.loss.mean,
-                                     .error = summary.loss.margin.value_or(0),
-                                     .label = summary.cell.variant + ": " + with_margin(summary.loss, 5)});
-    plot.x_names.push_back(summary.cell.variant);
+    means.rows.push_back(row_in_plot(summary, summary.loss));
+    if (summary.against_baseline) gaps.rows.push_back(row_in_plot(summary, summary.against_baseline->difference));
   }
-  if (!beyond.empty()) plot.reading += fmt::format(" Far above the plot: {}.", fmt::join(beyond, "; "));
-  return plot;
+  if (!beyond.empty()) means.reading += fmt::format(" Far to the right of both plots: {}.", fmt::join(beyond, "; "));
+  page.plot_rows(means);
+  if (!gaps.rows.empty()) page.plot_rows(gaps);
 }
 
 std::string page_of(const SweepResult& result) {
@@ -180,7 +188,7 @@ std::string page_of(const SweepResult& result) {
   for (const Group group : groups_of(result.summaries)) {
     page.section(heading_of(group));
     page.table(table_of(group, result));
-    page.plot(plot_of(group, result));
+    add_plots(page, group, result);
   }
   if (result.correlations.empty()) return page.html();
   page.section(kSwitchesHeading);

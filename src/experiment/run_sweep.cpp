@@ -1,6 +1,5 @@
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
 #include <regex>
 #include <utility>
 
@@ -8,6 +7,7 @@
 #include "base/progress.h"
 #include "base/runtime.h"
 #include "chmc/sweep.h"
+#include "experiment/records.h"
 #include "experiment/reports.h"
 #include "experiment/statistics.h"
 #include "format/open.h"
@@ -18,9 +18,6 @@
 
 namespace chmc {
 namespace {
-
-constexpr const char* kRecordsFolder = "chmc-runs";
-constexpr double kMostPerplexity = 1e100;  // JSON has no infinity, and the statistics take squares
 
 struct Shard {
   size_t index = 0;  // from 0
@@ -70,26 +67,9 @@ struct Task {
   const Subject* subject;
   const Variant* variant;
   SweepRun run;
-  fs::path record;  // named after all that the figures depend on
+  std::string key;  // of its record
   bool done = false;
 };
-
-double number_in(const fs::path& record, const Json& figures, const char* key) {
-  if (!figures.contains(key) || !figures[key].is_number())
-    refuse("{} is damaged; delete it to measure it again", record.string());
-  return figures[key].get<double>();
-}
-
-RunFigures read_figures(const fs::path& record) {
-  const Json figures = Json::parse(read_file(record), nullptr, /*allow_exceptions=*/false);
-  const auto number = [&](const char* key) { return number_in(record, figures, key); };
-  return {.bpw = number("bpw"),
-          .file_bytes = static_cast<int64_t>(number("file_bytes")),
-          .perplexity = number("perplexity"),
-          .reference_perplexity = number("reference_perplexity"),
-          .kl = figures.contains("kl") ? std::optional(number("kl")) : std::nullopt,
-          .seconds = number("seconds")};
-}
 
 class Sweep {
  public:
@@ -98,7 +78,7 @@ class Sweep {
         device_(start_runtime(options.runtime)),
         shard_(parse_shard(options.shard)),
         design_(read_design(options)),
-        records_(fs::path(options.output) / kRecordsFolder) {
+        records_(options.output) {
     check_folder();
     subjects_.reserve(design_.models.size());
     for (const std::string& model : design_.models) add_tasks(subjects_.emplace_back(model, design_));
@@ -109,7 +89,7 @@ class Sweep {
     // Its lock keeps a second copy of this shard from replacing an output that is being scored.
     const WorkFolder work(place / fmt::format("chmc-shard-{}-of-{}", shard_.index + 1, shard_.count));
     const fs::path shared = work.scratch().parent_path() / "shared";
-    fs::create_directories(records_);
+    fs::create_directories(records_.folder());
     SweepResult result = publish();
     for (size_t index = shard_.index; index < tasks_.size(); index += shard_.count) {
       const Task& task = tasks_[index];
@@ -118,7 +98,9 @@ class Sweep {
       QuantizeOptions wishes = options_for(task);
       wishes.output = (work.scratch() / ("model." + design_.format)).string();
       wishes.work_folder = shared.string();
-      write_file(task.record, pretty_json(measure(*task.subject, wishes)));
+      const RunFigures figures = measure(*task.subject, wishes);
+      spdlog::info("{} is {:.5g} at {:.4f} bits", design_.metric, figures.loss(), figures.bpw);
+      records_.keep(task.key, figures);
       result = publish();
     }
     WorkFolder(shared).clear(/*keep_reusable=*/!options_.work_folder.empty());
@@ -132,8 +114,8 @@ class Sweep {
     std::vector<fs::path> inputs{options_.grid, design_.calibration.file, design_.text.file};
     for (const Variant& variant : design_.variants) inputs.emplace_back(variant.recipe);
     for (const auto& [name, contents] : sweep_files({})) {
-      const Destination checked((fs::path(options_.output) / name).string(), options_.force || fs::exists(records_),
-                                inputs);
+      const Destination checked((fs::path(options_.output) / name).string(),
+                                options_.force || fs::exists(records_.folder()), inputs);
     }
   }
 
@@ -148,8 +130,8 @@ class Sweep {
           const Json depends_on{
               subject.identity, subject.calibration, variant.keys, budget,
               design_.format,   design_.metric,      wishes.seed,  data_seed ? Json(*data_seed) : Json()};
-          task.record = records_ / (digest(json_line(depends_on)) + ".json");
-          if (seed == design_.seeds[0] && !fs::exists(task.record)) check_plan(task, wishes);
+          task.key = digest(json_line(depends_on));
+          if (seed == design_.seeds[0] && !records_.find(task.key)) check_plan(task, wishes);
         }
       }
     }
@@ -185,35 +167,28 @@ class Sweep {
     return wishes;
   }
 
-  Json measure(const Subject& subject, const QuantizeOptions& wishes) const {
+  RunFigures measure(const Subject& subject, const QuantizeOptions& wishes) const {
     const QuantizeResult made = quantize(wishes);
     const Model* reference = design_.metric == "kl" ? &subject.model : nullptr;
     const Evaluation scored = score(open_model(made.output), reference, subject.windows, device_);
     const auto& beside = scored.comparison;
-    Json figures{{"bpw", made.sizes.bpw},
-                 {"file_bytes", made.sizes.file_bytes.value_or(0)},
-                 {"seconds", made.seconds},
-                 {"perplexity", std::min(scored.perplexity.value, kMostPerplexity)},
-                 {"reference_perplexity", beside ? beside->reference_perplexity.value : reference_perplexity(subject)}};
-    if (beside) figures["kl"] = beside->kl.value;
-    return figures;
-  }
-
-  double reference_perplexity(const Subject& subject) const {
-    const fs::path record = records_ / ("reference-" + subject.identity + ".json");
-    if (!fs::exists(record)) {
-      const double perplexity = score(subject.model, nullptr, subject.windows, device_).perplexity.value;
-      write_file(record, pretty_json({{"perplexity", std::min(perplexity, kMostPerplexity)}}));
-    }
-    return number_in(record, Json::parse(read_file(record), nullptr, /*allow_exceptions=*/false), "perplexity");
+    const auto original = [&] { return score(subject.model, nullptr, subject.windows, device_).perplexity.value; };
+    return {.bpw = made.sizes.bpw,
+            .file_bytes = made.sizes.file_bytes.value_or(0),
+            .perplexity = scored.perplexity.value,
+            .reference_perplexity =
+                beside ? beside->reference_perplexity.value : records_.reference_perplexity(subject.identity, original),
+            .kl = beside ? std::optional(beside->kl.value) : std::nullopt,
+            .seconds = made.seconds};
   }
 
   /// Whether any run has been recorded since the last look, by this shard or another.
   bool collect() {
     bool found = false;
     for (Task& task : tasks_) {
-      if (task.done || !fs::exists(task.record)) continue;
-      task.run.figures = read_figures(task.record);
+      const std::optional<RunFigures> figures = task.done ? std::nullopt : records_.find(task.key);
+      if (!figures) continue;
+      task.run.figures = *figures;
       task.done = found = true;
     }
     return found;
@@ -238,7 +213,7 @@ class Sweep {
   at::Device device_;
   Shard shard_;
   Design design_;
-  fs::path records_;
+  Records records_;
   std::vector<Subject> subjects_;
   std::vector<Task> tasks_;
 };

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <boost/math/distributions/students_t.hpp>
 #include <boost/math/statistics/bivariate_statistics.hpp>
+#include <boost/math/statistics/t_test.hpp>
+#include <boost/math/statistics/univariate_statistics.hpp>
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -19,9 +20,9 @@ bool varies(const Values& values) { return std::ranges::adjacent_find(values, st
 
 Spread spread_of(const Values& values) {
   const auto count = static_cast<double>(values.size());
-  Spread spread{.count = std::ssize(values), .mean = std::accumulate(values.begin(), values.end(), 0.0) / count};
+  Spread spread{.count = std::ssize(values), .mean = boost::math::statistics::mean(values)};
   if (count < 2) return spread;
-  const double variance = boost::math::statistics::covariance(values, values) * count / (count - 1);
+  const double variance = boost::math::statistics::sample_variance(values);
   spread.deviation = std::sqrt(variance);
   spread.margin = quantile(boost::math::students_t(count - 1), 0.975) * std::sqrt(variance / count);
   return spread;
@@ -30,11 +31,7 @@ Spread spread_of(const Values& values) {
 PairedComparison compare(const Values& differences) {
   PairedComparison comparison{.difference = spread_of(differences),
                               .wins = std::ranges::count_if(differences, [](double value) { return value < 0; })};
-  if (const double deviation = comparison.difference.deviation.value_or(0); deviation > 0) {
-    const auto count = static_cast<double>(differences.size());
-    const double t = comparison.difference.mean * std::sqrt(count) / deviation;
-    comparison.p_value = 2 * cdf(boost::math::students_t(count - 1), -std::abs(t));
-  }
+  if (varies(differences)) comparison.p_value = boost::math::statistics::one_sample_t_test(differences, 0.0).second;
   return comparison;
 }
 

@@ -126,6 +126,8 @@ void Page::table(const Table& table) {
 
 void Page::plot(const Plot& plot) { figure(plot.title, draw(plot), plot.reading); }
 
+void Page::plot_rows(const RowPlot& plot) { figure(plot.title, draw_rows(plot), plot.reading); }
+
 void Page::clouds(std::string_view title, const std::vector<Cloud>& clouds, std::string_view reading) {
   std::string options;
   for (const Cloud& cloud : clouds) {

@@ -31,6 +31,7 @@ class Page {
   void table(const Table& table);
   /// Plots and clouds that follow each other stand side by side where there is room.
   void plot(const Plot& plot);
+  void plot_rows(const RowPlot& plot);
   /// Shows one of the clouds, which the reader picks and turns.
   void clouds(std::string_view title, const std::vector<Cloud>& clouds, std::string_view reading);
 

@@ -18,6 +18,7 @@ constexpr double kRight = 508;
 constexpr double kTop = 10;
 constexpr double kBottom = 250;
 constexpr double kLetterWidth = 7;
+constexpr double kRowHeight = 20;
 
 // Okabe and Ito's colours, which stay apart for colour-blind readers, with grey for their yellow.
 constexpr std::array<std::string_view, 8> kColours{"#0072b2", "#d55e00", "#009e73", "#cc79a7",
@@ -105,7 +106,6 @@ Axes axes_of(const Plot& plot) {
     }
   }
   if (plot.level) ys.push_back(*plot.level);
-  if (!plot.x_names.empty()) xs.insert(xs.end(), {-0.4, static_cast<double>(plot.x_names.size()) - 0.6});
   return {.x = Axis(xs, false, kLeft, kRight), .y = Axis(ys, plot.log_y, kBottom, kTop)};
 }
 
@@ -118,11 +118,28 @@ std::string text(std::string_view words, double x, double y, std::string_view an
                      degrees, anchor, escaped(words));
 }
 
-/// The height that the names of categories need if they must stand upright, and else 0.
-double upright_height(const std::vector<std::string>& names) {
-  double widest = 0;
-  for (const std::string& name : names) widest = std::max(widest, kLetterWidth * static_cast<double>(name.size()));
-  return widest * static_cast<double>(names.size()) > kRight - kLeft ? widest : 0;
+std::string dot(double x, double y, std::string_view label, double value) {
+  return fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3"><title>{}: {:.5g}</title></circle>)", x, y,
+                     escaped(label), value);
+}
+
+/// A whole drawing, whose frame stops at `right` and `bottom`.
+std::string drawing(std::string_view title, double right, double bottom, std::string_view shapes) {
+  return fmt::format(R"(<svg role="img" aria-label="{}" viewBox="0 0 {} {}">{}</svg>)", escaped(title), right + 12,
+                     bottom + 44, shapes);
+}
+
+std::string coloured(std::string_view colour, std::string_view shapes) {
+  return fmt::format(R"(<g color="{}">{}</g>)", colour, shapes);
+}
+
+std::string draw_x_axis(const Axis& axis, std::string_view label, double left, double right, double bottom) {
+  std::string svg;
+  for (const double tick : axis.ticks()) {
+    svg += line("grid", axis(tick), kTop, axis(tick), bottom);
+    svg += text(fmt::format("{:.7g}", tick), axis(tick), bottom + 16, "middle");
+  }
+  return svg + line("axis", left, bottom, right, bottom) + text(label, (left + right) / 2, bottom + 36, "middle");
 }
 
 std::string draw_axes(const Plot& plot, const Axes& axes) {
@@ -131,20 +148,9 @@ std::string draw_axes(const Plot& plot, const Axes& axes) {
     svg += line("grid", kLeft, axes.y(tick), kRight, axes.y(tick));
     svg += text(fmt::format("{:.7g}", tick), kLeft - 6, axes.y(tick) + 4, "end");
   }
-  for (const double tick : plot.x_names.empty() ? axes.x.ticks() : std::vector<double>()) {
-    svg += line("grid", axes.x(tick), kTop, axes.x(tick), kBottom);
-    svg += text(fmt::format("{:.7g}", tick), axes.x(tick), kBottom + 16, "middle");
-  }
-  const double upright = upright_height(plot.x_names);
-  for (size_t index = 0; index < plot.x_names.size(); ++index) {
-    const double x = axes.x(static_cast<double>(index));
-    svg += upright > 0 ? text(plot.x_names[index], x + 4, kBottom + 6, "end", -90)
-                       : text(plot.x_names[index], x, kBottom + 16, "middle");
-  }
+  svg += draw_x_axis(axes.x, plot.x_label, kLeft, kRight, kBottom);
   if (plot.level) svg += line("level", kLeft, axes.y(*plot.level), kRight, axes.y(*plot.level));
-  return svg + line("axis", kLeft, kTop, kLeft, kBottom) + line("axis", kLeft, kBottom, kRight, kBottom) +
-         text(plot.x_label, (kLeft + kRight) / 2, kBottom + upright + 36, "middle") +
-         text(plot.y_label, 12, (kTop + kBottom) / 2, "middle", -90);
+  return svg + line("axis", kLeft, kTop, kLeft, kBottom) + text(plot.y_label, 12, (kTop + kBottom) / 2, "middle", -90);
 }
 
 std::string draw_series(const Series& series, const Axes& axes) {
@@ -157,8 +163,7 @@ std::string draw_series(const Series& series, const Axes& axes) {
     if (point.error > 0 && std::isfinite(point.error)) {
       marks += line("bar", x, axes.y(point.y - point.error), x, axes.y(point.y + point.error));
     }
-    marks += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3"><title>{}: {:.5g}</title></circle>)", x, y,
-                         escaped(point.label.empty() ? series.name : point.label), point.y);
+    marks += dot(x, y, point.label.empty() ? series.name : point.label, point.y);
   }
   return (series.joined ? fmt::format(R"(<polyline points="{}"/>)", path) : "") + marks;
 }
@@ -172,12 +177,34 @@ std::string draw(const Plot& plot) {
   std::string legend;
   for (size_t index = 0; index < shown.series.size(); ++index) {
     const std::string_view colour = kColours.at(index % kColours.size());
-    svg += fmt::format(R"(<g color="{}">{}</g>)", colour, draw_series(shown.series[index], axes));
+    svg += coloured(colour, draw_series(shown.series[index], axes));
     if (shown.series[index].name.empty()) continue;
     legend += fmt::format(R"(<li><i style="background:{}"></i>{}</li>)", colour, escaped(shown.series[index].name));
   }
-  return fmt::format(R"(<svg role="img" aria-label="{}" viewBox="0 0 {} {}">{}</svg><ul class="legend">{}</ul>)",
-                     escaped(plot.title), kRight + 12, kBottom + upright_height(plot.x_names) + 44, svg, legend);
+  return drawing(plot.title, kRight, kBottom, svg) + fmt::format(R"(<ul class="legend">{}</ul>)", legend);
+}
+
+std::string draw_rows(const RowPlot& plot) {
+  constexpr double kLeastWidth = 280;  // of the frame; long names widen the drawing
+  std::vector<double> xs;
+  double left = kLeft;
+  for (const PlotPoint& row : plot.rows) {
+    xs.insert(xs.end(), {row.x - row.error, row.x + row.error});
+    left = std::max(left, kLetterWidth * static_cast<double>(row.label.size() + 1));
+  }
+  if (plot.level) xs.push_back(*plot.level);
+  const double right = std::max(kRight, left + kLeastWidth);
+  const double bottom = kTop + (kRowHeight * static_cast<double>(plot.rows.size()));
+  const Axis axis(xs, false, left, right);
+  std::string svg = draw_x_axis(axis, plot.x_label, left, right, bottom);
+  if (plot.level) svg += line("level", axis(*plot.level), kTop, axis(*plot.level), bottom);
+  double y = kTop + (kRowHeight / 2);
+  for (const PlotPoint& row : plot.rows) {
+    svg += text(row.label, left - 6, y + 4, "end") + line("grid", left, y, right, y);
+    svg += line("bar", axis(row.x - row.error), y, axis(row.x + row.error), y) + dot(axis(row.x), y, row.label, row.x);
+    y += kRowHeight;
+  }
+  return drawing(plot.title, right, bottom, coloured(kColours[0], svg));
 }
 
 }  // namespace chmc

@@ -88,6 +88,20 @@ TEST_F(Analyze, LocatesAPlantedError) {
   EXPECT_EQ(steps[0]["perplexity_ratio"], 1);
   EXPECT_NEAR(steps[1]["kl"].get<double>(), whole.comparison.value_or(Comparison()).kl.value, 1e-9);
   EXPECT_GT(steps[1]["kl"], 1e-3);
+  EXPECT_EQ(result["accumulation"]["whole"]["kl"], steps[1]["kl"]);
+}
+
+TEST_F(Analyze, CountsAChangeOutsideTheBlocksOnlyInTheWhole) {
+  make_copy([](TensorMap& tensors) { tensors["model.norm.weight"].mul_(2); });
+  const Json result = run({"accumulation"})["accumulation"];
+  EXPECT_EQ(result["steps"].back()["perplexity_ratio"], 1);
+  EXPECT_GT(result["whole"]["kl"], 1e-3);
+}
+
+TEST_F(Analyze, LeavesBiasesOutOfALayersDrift) {
+  make_original("qwen2");
+  make_copy([](TensorMap& tensors) { tensors["model.layers.0.self_attn.q_proj.weight"].mul_(1.25); });
+  EXPECT_NEAR(run({"layer_drift"})["layer_drift"]["layers"][0]["relative_size"].get<double>(), 0.25, 1e-5);
 }
 
 TEST_F(Analyze, SeesNoChangeInFoldedScales) {

@@ -9,8 +9,9 @@
 #include <numbers>
 #include <vector>
 
+#include "analysis/cache_rounding.h"
 #include "analysis/geometry.h"
-#include "analysis/losses.h"
+#include "analysis/instruments.h"
 #include "analysis/topology.h"
 #include "base/product.h"
 #include "base/random.h"
@@ -36,12 +37,38 @@ TEST(Spectrum, FindsAPlantedRank) {
   EXPECT_EQ(measure_spectrum(at::zeros({4, 4}))["d90"], 0);
 }
 
+TEST(Spectrum, AgreesWithAnSvdOnEitherArithmeticAndBesideAHugeRow) {
+  const Tensor matrix = Random(1).normal({300, 40}) * at::arange(40);
+  matrix[0].mul_(30);
+  const Tensor energies = at::linalg_svdvals(matrix.to(at::kDouble)).square();
+  const Tensor shares = energies / energies.sum();
+  for (const bool fast : {true, false}) {
+    allow_fixed_point(fast);
+    for (const double size : {1e-20, 1.0, 1e20}) {
+      EXPECT_NEAR(figure(measure_spectrum(matrix * size), "effective_rank"),
+                  std::exp(-to_number(shares.xlogy(shares).sum())), 2e-3);
+    }
+  }
+}
+
+TEST(Cone, FindsAFirstTokenThatDwarfsTheRest) {
+  // Two sequences of 21 tokens: a sink, and 20 that spread evenly over five axes.
+  const Tensor basis = axes(16, 6, 1).t();
+  const Tensor rest = axes(40, 5, 2).mm(basis.slice(0, 1)).view({2, 20, 16});
+  BlockView block{.pre = at::cat({(basis[0] * 100).repeat({2, 1, 1}), rest}, 1), .sample = at::arange(42)};
+  const Json row = all_instruments()[0].of_block(block);
+  EXPECT_EQ(row["pre"]["d90"], 1);
+  EXPECT_EQ(row["pre"]["d90_without_first"], 5);
+  EXPECT_NEAR(figure(row["pre"], "top3_share_without_first"), 0.6, 1e-3);
+  EXPECT_EQ(row["projection"].size(), 42);
+  EXPECT_EQ(row["projection_without_first"].size(), 40);
+}
+
 TEST(Cone, FindsAPlantedSubspaceBesideALargeMean) {
   for (const int64_t tokens : {20, 200}) {
     const Tensor coordinates = axes(tokens, 4, 1) * at::tensor({5.0F, 4.0F, 3.0F, 2.0F});
     const Tensor cloud = coordinates.mm(axes(50, 4, 2).t()) + 0.5;
-    const Components components(cloud);
-    const Json cone = measure_cone(components);
+    const Json cone = measure_cone(cloud);
     EXPECT_EQ(cone["d90"], 3);
     EXPECT_NEAR(figure(cone, "top3_share"), 50.0 / 54, 1e-5);
 
@@ -50,13 +77,13 @@ TEST(Cone, FindsAPlantedSubspaceBesideALargeMean) {
         figure(cone, "mean_cosine"),
         to_number(directions.mm(directions.t()).triu(1).sum()) / (static_cast<double>(tokens * (tokens - 1)) / 2),
         1e-5);
-    const Json point = project(components, at::tensor({int64_t{5}}))[0];
+    const Json point = project(Components(cloud), cloud)[5];
     ASSERT_EQ(point.size(), 3);
     for (int axis = 0; axis < 3; ++axis) {
       EXPECT_NEAR(std::abs(point[axis].get<double>()), to_number(coordinates[5][axis].abs()), 1e-4);
     }
   }
-  EXPECT_EQ(project(Components(at::ones({20, 8})), at::tensor({int64_t{0}})), Json::parse("[[0, 0, 0]]"));
+  EXPECT_EQ(project(Components(at::ones({20, 8})), at::ones({1, 8})), Json::parse("[[0, 0, 0]]"));
 }
 
 TEST(BlockDrift, TellsADriftAlongTheConeFromOneAcrossIt) {
@@ -93,10 +120,11 @@ TEST(LayerDrift, AgreesWithAnSvdOfTheWholeError) {
     const Tensor drift = inputs.mm(error.t());
     const Tensor energies = at::linalg_svdvals(drift - drift.mean(0)).square();
     const Tensor shares = energies / energies.sum();
-    const Json result = measure_layer_drift(inputs, weights, weights + error);
+    const Tensor exact = inputs.mm(weights.t());
+    const Json result = measure_layer_drift(inputs, exact, error);
     EXPECT_NEAR(figure(result, "effective_rank"), std::exp(-to_number(shares.xlogy(shares).sum())), 1e-2);
-    EXPECT_NEAR(figure(result, "relative_size"), to_number(drift.norm() / inputs.mm(weights.t()).norm()), 1e-5);
-    EXPECT_EQ(measure_layer_drift(inputs, weights, weights + error[0])["d90"], 1);
+    EXPECT_NEAR(figure(result, "relative_size"), to_number(drift.norm() / exact.norm()), 1e-5);
+    EXPECT_EQ(measure_layer_drift(inputs, exact, error[0].repeat({outputs, 1}))["d90"], 1);
   }
 }
 

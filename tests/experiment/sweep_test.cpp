@@ -187,6 +187,16 @@ TEST_F(Sweeps, GoOnAfterAStopAndRepeatOnlyWhatHasChanged) {
   EXPECT_EQ(quantizations(), 6);
 }
 
+TEST_F(Sweeps, NameADamagedRecord) {
+  grid_.update({{"settings", Json::object()}, {"seeds", 1}, {"metric", "kl"}});
+  run_sweep(options());
+  const fs::path record = fs::directory_iterator(bench_ / "out/chmc-runs")->path();
+  for (const char* contents : {"{", "[]", R"({"bpw": "4"})"}) {
+    write_file(record, contents);
+    EXPECT_THAT([&] { run_sweep(options()); }, refuses(record.filename().string() + " is damaged"));
+  }
+}
+
 TEST_F(Sweeps, ShardsCountedFromZeroOrOneCoverTheGridOnce) {
   const std::vector<double> whole = losses(run_sweep(options()));
   for (const int first : {0, 1}) {

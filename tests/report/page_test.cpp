@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <string>
@@ -34,8 +35,8 @@ TEST(Page, KeepsEveryStringAsText) {
              .x_label = name,
              .y_label = name,
              .series = {{.name = name, .points = {{.x = 0, .y = 1, .label = name}, {.x = 0, .y = 2}}}},
-             .reading = name,
-             .x_names = {name}});
+             .reading = name});
+  page.plot_rows({.title = name, .x_label = name, .rows = {{.label = name}}, .reading = name});
   page.clouds(name, {{.name = name, .points = {{0, 3, 4}}}}, name);
   const std::string html = page.html();
   EXPECT_THAT(html, Not(HasSubstr("<b ")));
@@ -55,6 +56,16 @@ TEST(Plot, PlacesPointsInProportion) {
   EXPECT_THAT((ys[1] - ys[0]) / (ys[2] - ys[0]), DoubleNear(0.5, 1e-3));
   EXPECT_LT(ys[2], ys[0]);
   for (const char* tick : {">1<", ">10<", ">100<", ">4<"}) EXPECT_THAT(svg, HasSubstr(tick));
+}
+
+TEST(Plot, PlacesRowsFromTheTopWithTheirIntervals) {
+  const std::string svg = draw_rows({.rows = {{.x = 2, .error = 1}, {.x = 1}, {.x = 5}}, .level = 5});
+  const std::vector<double> xs = numbers_after(svg, "cx=\"");
+  ASSERT_EQ(xs.size(), 3);
+  EXPECT_THAT((xs[0] - xs[1]) / (xs[2] - xs[1]), DoubleNear(0.25, 1e-3));
+  EXPECT_TRUE(std::ranges::is_sorted(numbers_after(svg, "cy=\"")));
+  EXPECT_EQ(numbers_after(svg, R"("bar" d="M)")[0], xs[1]);
+  EXPECT_EQ(numbers_after(svg, R"("level" d="M)")[0], xs[2]);
 }
 
 TEST(Plot, LeavesOutWhatCannotBeDrawn) {
