@@ -13,7 +13,7 @@ namespace {
 
 std::string text(const Json& object, const std::string& path) {
   const Json& value = object.at(pointer(path));
-  if (value.is_number_float()) return fmt::format("{:.4g}", value.get<double>());
+  if (value.is_number_float()) return with_digits(value.get<double>(), 4);
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
@@ -22,13 +22,14 @@ std::string change(const Json& object, const std::string& path) {
   return text(object, "pre/" + path) + (object.contains("post") ? " → " + text(object, "post/" + path) : "");
 }
 
-Json row_with_most(const Json& rows, const std::string& path) {
-  return std::ranges::max(rows.get_ref<const Json::array_t&>(), {}, [&](const Json& row) { return number(row, path); });
+std::ranges::minmax_result<Json> extreme_rows(const Json& rows, const std::string& path) {
+  return std::ranges::minmax(rows.get_ref<const Json::array_t&>(), {},
+                             [&](const Json& row) { return number(row, path); });
 }
 
 std::string range_text(const Json& rows, const std::string& path) {
-  const std::vector<double> values = numbers(rows, path);
-  return fmt::format("{:.4g} to {:.4g}", std::ranges::min(values), std::ranges::max(values));
+  const auto [least, most] = extreme_rows(rows, path);
+  return text(least, path) + " to " + text(most, path);
 }
 
 PlotPoint point_of(const Json& row, const std::string& x, const std::string& y) {
@@ -138,7 +139,7 @@ std::string show_cone(Page& page, const Json& result) {
   const Json& blocks = result["blocks"];
   std::string finding = open_section(
       page, "The cone of activations",
-      fmt::format("Across the blocks, d90 is {}, and {} without each sequence's first token. The mean cosine is {}.",
+      fmt::format("Across the blocks, d90 is {}; without each sequence's first token it is {}. The mean cosine is {}.",
                   range_text(blocks, "pre/d90"), range_text(blocks, "pre/d90_without_first"),
                   range_text(blocks, "pre/mean_cosine")));
   plot_blocks(page, blocks, with_and_without_first("d90"),
@@ -152,9 +153,9 @@ std::string show_cone(Page& page, const Json& result) {
                .reading = "Near 1, the cloud of that block shows nearly all of its variance."});
   page.clouds("The cloud on its top three axes", clouds_of(blocks, "projection"),
               "Each point is a token of the original model, blue early in the text and orange late. Drag to turn the "
-              "cloud, and scroll to zoom.");
+              "cloud, and scroll with Ctrl held to zoom.");
   page.clouds("The same without first tokens", clouds_of(blocks, "projection_without_first"),
-              "A cloud that is flat only beside this one has given its first axis to the first tokens.");
+              "First tokens can claim axis 1 for themselves, which leaves the rest flat. Here they take no part.");
   plot_blocks(page, blocks, both_models("mean_cosine"),
               {.title = "Mean cosine between tokens",
                .y_label = "cosine",
@@ -235,14 +236,15 @@ std::string show_block_drift(Page& page, const Json& result) {
 
 std::string show_layer_drift(Page& page, const Json& result) {
   const Json& layers = result["layers"];
-  const Json worst = row_with_most(layers, "relative_size");
+  const Json worst = extreme_rows(layers, "relative_size").max;
   std::string finding = open_section(
       page, "Drift of each layer",
       !result.contains("d90")
           ? "No layer drifts."
-          : fmt::format("The median d90 is {}; {} of {} layers pass. Verdict: {}. The largest is {} in {}.",
-                        text(result, "d90/median"), text(result, "passing"), text(result, "drifting"),
-                        text(result, "verdict"), text(worst, "relative_size"), text(worst, "name")));
+          : fmt::format(
+                "The median d90 is {}; {} of {} layers pass. Verdict: {}. The largest relative error is {}, in {}.",
+                text(result, "d90/median"), text(result, "passing"), text(result, "drifting"), text(result, "verdict"),
+                text(worst, "relative_size"), text(worst, "name")));
   plot_layers(
       page, layers, "relative_size",
       {.title = "Error of each layer's outputs",
@@ -264,16 +266,18 @@ std::string show_accumulation(Page& page, const Json& result) {
                    fmt::format("The perplexity ratio goes from {} with {} of the blocks compressed to {} with all {}.",
                                text(steps.front(), "perplexity_ratio"), text(steps.front(), "blocks"),
                                text(steps.back(), "perplexity_ratio"), text(steps.back(), "blocks")));
+  Json from_none = steps;
+  from_none.insert(from_none.begin(), Json{{"blocks", 0}, {"perplexity_ratio", 1}, {"kl", 0}});
   page.plot({.title = "Perplexity with the first k blocks compressed",
              .x_label = "k",
              .y_label = "ratio to the original",
-             .series = {series_of("", steps, "blocks", "perplexity_ratio")},
+             .series = {series_of("", from_none, "blocks", "perplexity_ratio")},
              .reading = "A straight line means that all blocks add alike to the loss. Bars are standard errors.",
              .level = 1});
   page.plot({.title = "KL with the first k blocks compressed",
              .x_label = "k",
              .y_label = "nats a token",
-             .series = {series_of("", steps, "blocks", "kl")},
+             .series = {series_of("", from_none, "blocks", "kl")},
              .reading = "The same with less noise: the steepest stretch holds the blocks that most deserve more bits.",
              .level = 0});
   steps.emplace_back(result["whole"])["blocks"] = "all, with the embedding and head";

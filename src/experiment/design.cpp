@@ -1,6 +1,7 @@
 #include "experiment/design.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <utility>
 
@@ -43,11 +44,21 @@ std::string text_of(std::string_view key, const Json& value) {
   return value.get<std::string>();
 }
 
+/// JSON has one kind of number, so 2.0 and 2e4 will do.
+uint64_t whole_number_of(std::string_view key, const Json& value) {
+  constexpr double kLargestExact = 0x1p53;
+  const double number = value.is_number() ? value.get<double>() : -1;
+  expect(value.is_number_unsigned() || (number >= 0 && number <= kLargestExact && number == std::floor(number)), key,
+         "whole numbers from 0 up", value);
+  return value.get<uint64_t>();
+}
+
 std::optional<int64_t> count_of(const Json& object, const std::string& key) {
   const Json& value = object.at(key);
   if (value.is_null()) return std::nullopt;
-  expect(value.is_number_unsigned() && value.get<int64_t>() >= 0, key, "a whole number from 0 up", value);
-  return value.get<int64_t>();
+  const uint64_t count = whole_number_of(key, value);
+  expect(std::in_range<int64_t>(count), key, "a smaller number", value);
+  return static_cast<int64_t>(count);
 }
 
 std::string choice_of(const Json& object, const std::string& key, const std::vector<std::string>& known) {
@@ -113,6 +124,7 @@ std::vector<Variant> variants_of(const Json& entry, const Json& settings) {
   const bool has_name = keys.contains("name");
   std::vector<Variant> variants{
       {.name = has_name ? text_of("name", keys["name"]) : load_recipe(base, {}).name, .recipe = base}};
+  expect(!variants[0].name.empty(), "name", "at least one character", "");
   keys.erase("base");
   keys.erase("name");
   for (const auto& [key, values] : keys.items())
@@ -163,10 +175,7 @@ Design read_design(const SweepOptions& options) {
     expect(budget.is_number(), "bpw", "numbers", budget);
     design.budgets.push_back(budget.get<double>());
   }
-  for (const Json& seed : list_of("seeds", grid["seeds"])) {
-    expect(seed.is_number_unsigned(), "seeds", "whole numbers from 0 up", seed);
-    design.seeds.push_back(seed.get<uint64_t>());
-  }
+  for (const Json& seed : list_of("seeds", grid["seeds"])) design.seeds.push_back(whole_number_of("seeds", seed));
   read_variants(grid, design);
   size_t runs = 1;
   for (const size_t count : {design.models.size(), design.budgets.size(), design.variants.size(), design.seeds.size()})

@@ -112,9 +112,7 @@ std::string heading_of(Group group) {
 
 std::string metric_name(const SweepResult& result) { return result.metric == "kl" ? "KL" : "perplexity ratio"; }
 
-std::string shown(std::optional<double> value, int digits) {
-  return value ? fmt::format("{:#.{}g}", *value, digits) : "";
-}
+std::string shown(std::optional<double> value, int digits) { return value ? with_digits(*value, digits) : ""; }
 
 std::string with_margin(const Spread& spread, int digits) {
   return shown(spread.mean, digits) + (spread.margin ? " ± " + shown(spread.margin, 2) : "");

@@ -43,6 +43,7 @@ canvas { display: block; width: 100%; margin: .3em 0; border: 1px solid #ccc; cu
 constexpr std::string_view kCloudScript = R"(<script>
 for (const canvas of document.querySelectorAll('canvas')) {
   const menu = canvas.previousElementSibling, pen = canvas.getContext('2d');
+  menu.selectedIndex = menu.length >> 1;
   let yaw = 0.6, pitch = 0.4, zoom = 1;
   const place = ([x, y, z]) => {
     const across = x * Math.cos(yaw) + z * Math.sin(yaw), depth = z * Math.cos(yaw) - x * Math.sin(yaw);
@@ -75,6 +76,7 @@ for (const canvas of document.querySelectorAll('canvas')) {
     draw();
   };
   canvas.onwheel = event => {
+    if (!event.ctrlKey) return;
     event.preventDefault();
     zoom *= event.deltaY < 0 ? 1.25 : 0.8;
     draw();
@@ -108,6 +110,12 @@ std::string unit_points(const Cloud& cloud) {
 }
 
 }  // namespace
+
+std::string with_digits(double value, int digits) {
+  std::string text = fmt::format("{:#.{}g}", value, digits);
+  if (text.ends_with('.')) text.pop_back();
+  return text;
+}
 
 Page::Page(std::string_view title) : title_(escaped(title)) {}
 

@@ -9,6 +9,9 @@
 
 namespace chmc {
 
+/// With that many significant digits, last zeros included.
+std::string with_digits(double value, int digits);
+
 struct Table {
   std::vector<std::string> headings;
   std::vector<std::vector<std::string>> rows;
@@ -32,7 +35,7 @@ class Page {
   /// Plots and clouds that follow each other stand side by side where there is room.
   void plot(const Plot& plot);
   void plot_rows(const RowPlot& plot);
-  /// Shows one of the clouds, which the reader picks and turns.
+  /// Shows one of the clouds, which the reader picks and turns; at first the middle one.
   void clouds(std::string_view title, const std::vector<Cloud>& clouds, std::string_view reading);
 
   std::string html() const;

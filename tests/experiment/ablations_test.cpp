@@ -12,6 +12,7 @@ namespace {
 /// The study's formula for a matrix of o outputs and i inputs, and what the other grids store.
 int64_t true_bytes(const Variant& variant, int64_t o, int64_t i, int64_t rank) {
   const std::map<std::string, int64_t> bits{{"column4-g128", (4 * o * i) + (16 * ceil_divide(o, 128) * i)},
+                                            {"column4-g64", (4 * o * i) + (16 * ceil_divide(o, 64) * i)},
                                             {"lloyd4-g128", (4 * o * i) + (16 * ceil_divide(o, 128) * i)},
                                             {"ragged4-g128", (4 * o * i) + (16 * o * ceil_divide(i, 128))},
                                             {"int4-row", (4 * o * i) + (16 * o)},

@@ -125,6 +125,13 @@ TEST_F(Sweeps, CrossRecipesWithTheSettingsThatTheyLeaveOpen) {
   EXPECT_EQ(design.variants[4].keys["damping"], 0.5);
 }
 
+TEST_F(Sweeps, ReadWholeNumbersInAnySpelling) {
+  grid_.update(Json::parse(R"({"seeds": [2.0, 18446744073709551615], "text": {"max_tokens": 2e4}})"));
+  const Design design = read_design(options());
+  EXPECT_THAT(design.seeds, ElementsAre(2, UINT64_MAX));
+  EXPECT_EQ(design.text.max_tokens, 20000);
+}
+
 TEST_F(Sweeps, GiveTheFiguresOfQuantizeAndEvaluate) {
   QuantizeOptions alone = bench_.options("alone.chmc", {.bpw = 6}, "study");
   alone.settings = {"damping=0.1"};
@@ -222,6 +229,8 @@ TEST_F(Sweeps, RefuseMistakesBeforeAnyRun) {
       {R"({"seeds": [1, 1]})", "each value once"},
       {R"({"seeds": []})", "at least one"},
       {R"({"seeds": [-1]})", "whole numbers"},
+      {R"({"text": {"window": 1.5}})", "whole numbers"},
+      {R"({"recipes": {"name": ""}})", "at least one character"},
       {R"({"vary": "date"})", "did you mean 'data'"},
       {R"({"text": {"protocl": "study"}})", "did you mean 'protocol'"},
       {R"({"calibration": {"file": "-"}})", "plain file"},
