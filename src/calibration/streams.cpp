@@ -7,6 +7,7 @@
 #include "base/progress.h"
 #include "base/workers.h"
 #include "calibration/branch_moments.h"
+#include "calibration/stored_statistics.h"
 #include "model/finite.h"
 
 namespace chmc {
@@ -20,19 +21,59 @@ std::string key(std::string_view what, size_t chunk, size_t branch = 0) {
   return fmt::format("{}-{}-{}", what, chunk, branch);
 }
 
+void keep(const fs::path& file, const InputEvidence& evidence) {
+  TensorMap tensors;
+  add_statistics(tensors, "", evidence.input);
+  for (size_t branch = 0; branch < evidence.branches.size(); ++branch)
+    add_statistics(tensors, std::to_string(branch), evidence.branches[branch]);
+  fs::create_directories(file.parent_path());
+  save_tensors(file, tensors);
+}
+
+InputEvidence read_kept(const SafetensorsReader& file, size_t branches, at::Device device) {
+  InputEvidence evidence{.input = read_statistics(file, "", device)};
+  for (size_t branch = 0; branch < branches; ++branch)
+    evidence.branches.push_back(read_statistics(file, std::to_string(branch), device));
+  return evidence;
+}
+
 }  // namespace
 
-void Streams::embed(const std::vector<Tensor>& chunks, const Model& original, const Model& quantized,
-                    at::Device device) {
+void Streams::embed(const std::vector<Tensor>& chunks, const Model& quantized) {
   chunks_ = chunks.size();
   const auto embed_as = [&](std::string_view stream, const Embedding& embedding) {
     for (size_t chunk = 0; chunk < chunks_; ++chunk) shelf_.put(key(stream, chunk), embedding(chunks[chunk]));
   };
-  embed_as(kOriginal, {original, device});
-  if (options_.paired) embed_as(kQuantized, {quantized, device});
+  embed_as(kOriginal, {model_, options_.device});
+  if (options_.paired) embed_as(kQuantized, {quantized, options_.device});
 }
 
-InputEvidence Streams::before_inputs(const Sublayer& original) {
+InputEvidence Streams::before_inputs(size_t index, const Sublayer& original) {
+  const bool keeps = !options_.kept.empty();
+  const fs::path file = options_.kept / std::to_string(index);
+  InputEvidence evidence;
+  if (workers().all(keeps && fs::exists(file))) {
+    evidence = read_kept(SafetensorsReader(file), original.outputs.size(), options_.device);
+  } else {
+    catch_up(index);
+    evidence = gather(original);
+    if (keeps) keep(file, evidence);
+  }
+  if (!options_.paired) original_branches_ = evidence.branches;
+  return evidence;
+}
+
+void Streams::catch_up(size_t index) {
+  for (; passed_ < index; ++passed_) {
+    const Sublayer sublayer(model_, passed_, {.device = options_.device});
+    for (size_t chunk = 0; chunk < chunks_; ++chunk) {
+      check_for_stop();
+      shelf_.put(key(kOriginal, chunk), sublayer(shelf_.take(key(kOriginal, chunk))));
+    }
+  }
+}
+
+InputEvidence Streams::gather(const Sublayer& original) {
   const int64_t hidden = original.architecture->hidden;
   Moments inputs(hidden, original.norm.gain.options());
   BranchMoments branch_inputs(original);
@@ -59,14 +100,13 @@ InputEvidence Streams::before_inputs(const Sublayer& original) {
     // Through a post-norm, the output cannot make up for the stream's earlier errors.
     if (!original.router) shelf_.put(key("wanted", chunk), original.post_norm ? projected : next - drifted);
   }
+  ++passed_;
   InputEvidence evidence{.input = std::move(inputs).finish()};
   check_activations(evidence.input.covariance.diagonal(), original.spec->inputs[0].weight);
   evidence.branches = std::move(branch_inputs).finish();
   if (options_.paired) {
     workers().sum(drift);
     evidence.drift = drift.div_(evidence.input.tokens);
-  } else {
-    original_branches_ = evidence.branches;
   }
   return evidence;
 }
@@ -123,7 +163,8 @@ void Streams::advance(const Sublayer& quantized) {
   }
 }
 
-void Streams::save(const fs::path& path, const StringMap& metadata) const {
+void Streams::save(const fs::path& path, StringMap metadata) const {
+  metadata["passed"] = std::to_string(passed_);
   const int64_t entry_room = SafetensorsWriter::entry_room(key(kQuantized, chunks_)) + 16;
   SafetensorsWriter writer(
       path, SafetensorsWriter::metadata_room(metadata) + (2 * static_cast<int64_t>(chunks_) * entry_room));
@@ -135,6 +176,7 @@ void Streams::save(const fs::path& path, const StringMap& metadata) const {
 }
 
 void Streams::restore(const SafetensorsReader& saved) {
+  passed_ = std::stoul(saved.metadata().at("passed"));
   chunks_ = saved.entries().size() / (options_.paired ? 2 : 1);
   for (const auto& [name, entry] : saved.entries()) shelf_.put(name, saved.read(name));
 }

@@ -69,7 +69,7 @@ CalibrationPlan plan_calibration(const Model& model, const CalibrationOptions& o
   return plan;
 }
 
-Json model_identity(const Job& job) {
+Json identify_model(const Job& job) {
   Json files;
   for (const fs::path& file : job.model.files) {
     files.push_back(
@@ -84,6 +84,12 @@ std::string token_digest(const Tensor& tokens) {
 }
 
 }  // namespace
+
+int64_t CalibrationPlan::pieces() const {
+  constexpr int64_t kLeastTexts = 512;
+  constexpr int64_t kShortestText = 128;
+  return std::max<int64_t>(1, std::min(ceil_divide(kLeastTexts, sampled), length() / kShortestText));
+}
 
 Job::Job(QuantizeOptions user_options, FormatKind kind, ModelParts parts)
     : options(std::move(user_options)),
@@ -122,6 +128,7 @@ void Job::prepare() {
                                    needs_sensitivities(), options.report, options.report_text.empty()}),
                         "the model's config, the text or the options");
   needs = estimate_needs(*this);
+  model_identity = identify_model(*this);
 }
 
 bool Job::needs_sensitivities() const {
@@ -147,7 +154,7 @@ void Job::check_weights() const {
 }
 
 Tensor Job::samples(const WorkFolder& work, int64_t sequences, int64_t length, uint64_t seed) const {
-  const fs::path file = work.entry("samples", {model_identity(*this), sequences, length, seed});
+  const fs::path file = work.entry("samples", {model_identity, sequences, length, seed});
   if (workers().all(fs::exists(file))) return workers().leading(SafetensorsReader(file).read("tokens"));
   Tensor tokens = sample_text(model, tokenizer_of(model),
                               {.sequences = sequences,
@@ -163,7 +170,8 @@ Tensor Job::calibration_tokens(const WorkFolder& work) const {
   if (calibration.sampled == 0) return calibration.given;
   // The report samples with odd seeds.
   const uint64_t seed = 2 * options.calibration.data_seed.value_or(options.seed);
-  return at::cat({calibration.given, samples(work, calibration.sampled, calibration.length(), seed)});
+  const Tensor pieces = samples(work, calibration.pieces() * calibration.sampled, calibration.piece_length(), seed);
+  return at::cat({calibration.given, at::cat(pieces.chunk(calibration.pieces()), 1).slice(1, 0, calibration.length())});
 }
 
 std::optional<Sensitivities> Job::sensitivities(const WorkFolder& work, const Tensor& tokens) const {
@@ -173,8 +181,16 @@ std::optional<Sensitivities> Job::sensitivities(const WorkFolder& work, const Te
       .tables = request.rounds_tables(), .forecasts = request.has_flexible(), .seed = options.seed, .device = device};
   Json keys = recipe.keys();
   for (const char* unused : {"grid", "bpw", "first_blocks", "candidates", "signed_scales", "aim"}) keys.erase(unused);
-  const Json depends_on{model_identity(*this), token_digest(few), keys, wanted.tables, wanted.forecasts, wanted.seed};
+  const Json depends_on{model_identity, token_digest(few), keys, wanted.tables, wanted.forecasts, wanted.seed};
   return Sensitivities(work.entry("sensitivities", depends_on), model, few, recipe, wanted);
+}
+
+fs::path Job::covariance_folder(const WorkFolder& work, const Tensor& tokens) const {
+  constexpr int64_t kDiskShares = 4;
+  if (options.work_folder.empty() || recipe.aim > 0) return {};
+  const fs::path folder = work.entry("covariances", {model_identity, token_digest(tokens), recipe.temper_sinks});
+  const bool fits = std::cmp_less(kDiskShares * needs.covariance_disk, fs::space(work.scratch()).available);
+  return fits || fs::exists(folder) ? folder : fs::path();
 }
 
 Json Job::identity(const Tensor& tokens, const Plan& plan) const {
@@ -182,7 +198,7 @@ Json Job::identity(const Tensor& tokens, const Plan& plan) const {
   for (const PlannedMatrix& matrix : plan.matrices)
     matrices.push_back({describe_layer(matrix).grid, matrix.rank, matrix.bytes});
   workers().expect_same(json_line(matrices), "the planned grids");
-  return {model_identity(*this), token_digest(tokens), recipe.keys(), options.seed, matrices, plan.flexible_bytes};
+  return {model_identity, token_digest(tokens), recipe.keys(), options.seed, matrices, plan.flexible_bytes};
 }
 
 }  // namespace chmc

@@ -19,6 +19,10 @@ struct CalibrationPlan {
   int64_t length() const { return given.size(1); }
   int64_t windows() const { return given.size(0) + sampled; }
   int64_t tokens() const { return windows() * length(); }
+
+  /// A few long samples would cover few subjects, so each sampled window is joined from this many texts.
+  int64_t pieces() const;
+  int64_t piece_length() const { return ceil_divide(length(), pieces()); }
 };
 
 /// What a job is expected to take.
@@ -28,6 +32,7 @@ struct Needs {
   int64_t shelf_memory = 0;     // allowed to activations; the rest spill to the work folder
   int64_t peak_memory = 0;
   int64_t work_disk = 0;
+  int64_t covariance_disk = 0;  // more, to keep them all
   double operations = 0;
 };
 
@@ -47,6 +52,9 @@ struct Job {
   /// The original model's own text, from the work folder if it is there.
   Tensor samples(const WorkFolder& work, int64_t sequences, int64_t length, uint64_t seed) const;
   std::optional<Sensitivities> sensitivities(const WorkFolder& work, const Tensor& tokens) const;
+  /// Where the covariances are kept for other runs. Empty without a work folder of the user's, if they depend on the
+  /// rounding, or if they would crowd the disk.
+  fs::path covariance_folder(const WorkFolder& work, const Tensor& tokens) const;
   /// All that the output's bytes depend on.
   Json identity(const Tensor& tokens, const Plan& plan) const;
 
@@ -58,6 +66,7 @@ struct Job {
   PlanRequest request;
   CalibrationPlan calibration;
   Needs needs;
+  Json model_identity;  // its files, and the arithmetic that reads them
 };
 
 /// The held-out samples of the closing report.

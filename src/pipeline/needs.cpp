@@ -19,6 +19,7 @@ struct Shapes {
   int64_t sublayer = 0;    // the most that rounding one sublayer holds
   int64_t inner = 0;       // the widest input of the output layers, for each token
   int64_t gradients = 0;   // of all whole E[g g^T]
+  int64_t statistics = 0;  // of all covariances
   double forward = 0;      // operations for each token
   double covariances = 0;  // likewise
   double solving = 0;
@@ -40,6 +41,7 @@ Shapes measure_shapes(const Job& job) {
                                                     (6 * hidden * hidden) + (8 * chunk * (hidden + (active * width))));
     shapes.inner = std::max(shapes.inner, active * width);
     shapes.gradients += job.recipe.two_sided ? 2 * hidden * hidden : 0;
+    shapes.statistics += (hidden * hidden) + (branches * width * width);
     shapes.forward += 2 * static_cast<double>(weights * active) / static_cast<double>(branches);
     if (sublayer.kind == SublayerKind::kAttention)
       shapes.forward += static_cast<double>(4 * width * job.calibration.length());
@@ -85,12 +87,14 @@ Needs estimate_needs(const Job& job) {
         std::max(needs.peak_memory,
                  kProgramBytes + plan_sampling(job.model, sequences, length, needs.sampling_memory, job.device).bytes);
   };
-  if (job.calibration.sampled > 0) sample(job.calibration.sampled, job.calibration.length());
+  if (job.calibration.sampled > 0)
+    sample(job.calibration.pieces() * job.calibration.sampled, job.calibration.piece_length());
   if (job.options.report && job.options.report_text.empty()) sample(kReportSequences, kReportLength);
 
   const int64_t gradient_streams = 4 * gradient_tokens * architecture.hidden * std::ssize(architecture.sublayers);
   needs.work_disk =
       (4 * shapes.gradients) + std::max(gradient_streams, (2 * streams) + activations - needs.shelf_memory);
+  needs.covariance_disk = 4 * shapes.statistics;
   needs.operations = count_operations(job, shapes, gradient_tokens);
   return needs;
 }

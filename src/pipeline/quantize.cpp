@@ -94,7 +94,8 @@ QuantizeResult run_in(const CheckedRun& run, const WorkFolder& work) {
                                                  .sensitivities = sensitivities ? &*sensitivities : nullptr,
                                                  .tokens = tokens,
                                                  .run_folder = run_folder,
-                                                 .scratch = work.scratch()},
+                                                 .scratch = work.scratch(),
+                                                 .covariances = job.covariance_folder(work, tokens)},
                                                 store);
   QuantizeResult result{.sizes = describe_sizes(plan, layers), .calibration_tokens = tokens.numel()};
   const std::vector<Window> windows = report_windows(run, work);

@@ -87,7 +87,12 @@ std::vector<Layer> round_model(const PassInputs& inputs, const TensorStore& stor
     folds = folds || (job.recipe.fold && matrix.grid->shares_steps_along_rows());
   }
   Shelf shelf(inputs.scratch, job.needs.shelf_memory, job.device);
-  Streams streams(shelf, {.paired = job.recipe.aim > 0, .temper_sinks = job.recipe.temper_sinks, .preview = folds});
+  Streams streams(job.model, shelf,
+                  {.paired = job.recipe.aim > 0,
+                   .temper_sinks = job.recipe.temper_sinks,
+                   .preview = folds,
+                   .kept = inputs.covariances,
+                   .device = job.device});
   Bookmark bookmark(inputs.run_folder);
   MatrixRounder rounder(inputs.plan, job.recipe, inputs.sensitivities, store, job.options.seed, bookmark.accounts());
 
@@ -96,7 +101,7 @@ std::vector<Layer> round_model(const PassInputs& inputs, const TensorStore& stor
   Progress progress("quantizing", 2 * blocks, 2 * resumed.value_or(0));
   if (!resumed) {
     round_tables(inputs, rounder);
-    streams.embed(token_chunks(workers().own_rows(inputs.tokens), job.device), job.model, store.decoded(), job.device);
+    streams.embed(token_chunks(workers().own_rows(inputs.tokens), job.device), store.decoded());
   }
   for (int64_t block = resumed.value_or(0); block < blocks; ++block) {
     round_sublayer(job.model, 2 * block, job.device, streams, rounder);

@@ -14,6 +14,7 @@ struct PassInputs {
   Tensor tokens;                       // [windows, length]
   fs::path run_folder;                 // of the store; an earlier run's progress in it is taken up
   fs::path scratch;
+  fs::path covariances;  // where they are kept for other runs; empty if they are not
 };
 
 /// Rounds the whole model into `store`, a sublayer at a time. Returns one layer for each matrix of the plan.

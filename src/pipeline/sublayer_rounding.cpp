@@ -20,6 +20,7 @@ class SublayerRounding {
  public:
   SublayerRounding(const Model& model, size_t index, at::Device device, MatrixRounder& rounder)
       : model_(model),
+        index_(index),
         rounder_(rounder),
         recipe_(rounder.recipe()),
         sublayer_(model, index, {.device = device}),
@@ -28,7 +29,7 @@ class SublayerRounding {
         branch_scales_(spec_.outputs.size()) {}
 
   void run(Streams& streams) {
-    round_inputs(streams.before_inputs(sublayer_));
+    round_inputs(streams.before_inputs(index_, sublayer_));
     round_outputs(streams.before_outputs(sublayer_));
     streams.advance(sublayer_);
   }
@@ -128,6 +129,7 @@ class SublayerRounding {
   }
 
   const Model& model_;
+  size_t index_;
   MatrixRounder& rounder_;
   const Recipe& recipe_;
   Sublayer sublayer_;  // original at first; each layer is replaced as it is rounded

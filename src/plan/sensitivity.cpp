@@ -8,7 +8,7 @@
 
 #include "base/random.h"
 #include "base/workers.h"
-#include "format/safetensors.h"
+#include "calibration/stored_statistics.h"
 
 namespace chmc {
 
@@ -50,8 +50,7 @@ void record(const SharedEvidence& evidence, const Recipe& recipe, const Sensitiv
                             .column_weights = scales.defined() ? pivots / scales.square() : pivots};
     summary[evidence.matrices[index].name] = summarise(task, recipe, options.forecasts);
     TensorMap kept{{"gradients", gradients}};
-    if (is_table)
-      kept.insert({{"covariance", input.covariance}, {"mean", input.mean}, {"tokens", at::tensor({input.tokens})}});
+    if (is_table) add_statistics(kept, "", input);
     save_tensors(folder / evidence.matrices[index].name, kept);
   }
 }
@@ -106,10 +105,7 @@ Tensor Sensitivities::gradients(const TensorSpec& matrix) const {
 }
 
 InputStatistics Sensitivities::table_input(const TensorSpec& table) const {
-  const SafetensorsReader file(folder_ / table.name);
-  return {.covariance = file.read("covariance").to(device_),
-          .mean = file.read("mean").to(device_),
-          .tokens = file.read("tokens").item<int64_t>()};
+  return read_statistics(SafetensorsReader(folder_ / table.name), "", device_);
 }
 
 }  // namespace chmc

@@ -120,6 +120,23 @@ TEST_P(Runs, ASecondSizeReusesSamplesAndSensitivities) {
   EXPECT_EQ(read_file(bench_ / "work/notes.txt"), "mine");
 }
 
+TEST_P(Runs, ASecondSizeOfFastReusesWhateverCovariancesAreLeft) {
+  options_.recipe = "fast";
+  options_.work_folder = bench_ / "work";
+  quantize(options_);
+  options_.size.bpw = 6;
+  const auto wanted = undisturbed();
+  EXPECT_TRUE(gives(wanted));
+
+  const fs::path kept = options_.work_folder / fs::path(*names_in(options_.work_folder).begin());
+  ASSERT_THAT(names_in(kept), ElementsAre("0", "1", "2", "3"));
+  stop_after(2, options_);
+  fs::remove(kept / "3");
+  EXPECT_TRUE(gives(wanted)) << "the stream catches up, from a bookmark that it had not reached";
+  fs::copy_file(kept / "1", kept / "3", fs::copy_options::overwrite_existing);
+  EXPECT_FALSE(gives(wanted)) << "they are read, not gathered again";
+}
+
 TEST_P(Runs, TheReportScoresWhatIsStored) {
   write_file(bench_ / "held-out.txt", read_file(bench_.text()).substr(1000, 200));
   options_.report = true;
@@ -155,6 +172,19 @@ TEST(Quantize, NoticesEachChangeSinceAnUnfinishedRun) {
     const auto resumed = contents_of(quantize(options).output);
     EXPECT_TRUE(resumed == contents_of(quantize(options).output)) << what;
   }
+}
+
+TEST(Quantize, JoinsEachSampledWindowFromSeveralTexts) {
+  const Workbench bench(tiny_config_with({{"max_position_embeddings", 512}}));
+  QuantizeOptions options = bench.options("out");
+  options.calibration = {.samples = 2, .length = 385};
+  Job job(options, FormatKind::kFolder, ModelParts::kEverything);
+  job.prepare();
+  const WorkFolder work(bench / "work");
+  const Tensor windows = job.calibration_tokens(work);
+  const Tensor texts = job.samples(work, 6, 129, 2 * options.seed);
+  EXPECT_TRUE(windows[0].equal(at::cat({texts[0], texts[2], texts[4].slice(0, 0, 127)})));
+  EXPECT_TRUE(windows[1].equal(at::cat({texts[1], texts[3], texts[5].slice(0, 0, 127)})));
 }
 
 TEST(Quantize, RefusesAWorkFolderThatIsInUse) {

@@ -32,7 +32,7 @@ void add_plan_options(Tool& tool, QuantizeOptions& options) {
   tool.size(
       "--max-memory", [&](int64_t bytes) { options.max_memory = bytes; },
       "Spill to disk beyond this. Default: four fifths of the machine's");
-  tool.option("--work-dir", "DIR", options.work_folder, "Work here, and keep samples and sensitivities for other runs");
+  tool.option("--work-dir", "DIR", options.work_folder, "Work here, and keep samples and statistics for other runs");
 }
 
 }  // namespace chmc::tools
