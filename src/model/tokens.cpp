@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "text/tokenizer_files.h"
 
 namespace chmc {
 namespace {
@@ -16,11 +17,10 @@ void check_token(const Model& model, Token token) {
 }  // namespace
 
 Tokenizer tokenizer_of(const Model& model) {
-  const auto file = model.side_files.find("tokenizer.json");
-  if (file == model.side_files.end()) {
+  if (!model.side_files.contains("tokenizer.json")) {
     refuse("{} has no tokenizer.json; transformers writes one with AutoTokenizer's save_pretrained", model.name);
   }
-  Tokenizer tokenizer(parse_json(file->second, "the tokenizer.json of " + model.name));
+  Tokenizer tokenizer(tokenizer_description(model.side_files));
   check_token(model, tokenizer.bos().value_or(0));
   return tokenizer;
 }
@@ -34,7 +34,8 @@ std::vector<Token> encode_for(const Model& model, const Tokenizer& tokenizer, st
 
 void check_same_vocabulary(const Model& model, const Model& reference) {
   const int64_t size = model.architecture.vocabulary;
-  if (size != reference.architecture.vocabulary) {
+  // Converters trim the rows that only pad a vocabulary.
+  if (100 * std::abs(size - reference.architecture.vocabulary) > size) {
     refuse("{} has {} tokens and the reference {} has {}", model.name, size, reference.name,
            reference.architecture.vocabulary);
   }

@@ -17,6 +17,7 @@ std::vector<Token> encode_for(const Model& model, const Tokenizer& tokenizer, st
                               SpecialTokens special = SpecialTokens::kParsed);
 
 /// Refuses two models whose predictions cannot be compared, because a token id means something else in each.
+/// Their vocabularies may differ by a few last rows, which a comparison leaves out.
 void check_same_vocabulary(const Model& model, const Model& reference);
 
 /// [tokens] int64

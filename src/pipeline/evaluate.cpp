@@ -14,11 +14,12 @@ Evaluation evaluate(const EvaluateOptions& options) {
   const Model model = open_model(options.model);
   if (options.reference.empty()) return score(model, nullptr, text_windows(model, options.text), device);
 
-  Model reference = open_model(options.reference);
+  const Model reference = open_model(options.reference);
   check_same_vocabulary(model, reference);
-  int64_t& limit = reference.architecture.max_positions;
-  limit = std::min(limit, model.architecture.max_positions);
-  return score(model, &reference, text_windows(reference, options.text), device);
+  Model common = reference;  // The text must suit both.
+  common.architecture.max_positions = std::min(reference.architecture.max_positions, model.architecture.max_positions);
+  common.architecture.vocabulary = std::min(reference.architecture.vocabulary, model.architecture.vocabulary);
+  return score(model, &reference, text_windows(common, options.text), device);
 }
 
 }  // namespace chmc

@@ -142,13 +142,14 @@ Tensor score_batch(const Model& model, const Model* reference, const Batch& batc
   const Placement narrow{.device = device, .precision = Precision::kStored};
   const Head head(model, narrow);
   const auto reference_head = reference != nullptr ? std::optional<Head>({*reference, narrow}) : std::nullopt;
+  const int64_t vocabulary = std::min(head.vocabulary(), (reference_head ? *reference_head : head).vocabulary());
   std::vector<Tensor> figures;
   for (int64_t first = 0; first < targets.size(0); first += chunk_tokens(device)) {
     const auto part = [&](const Tensor& all) { return all.slice(0, first, first + chunk_tokens(device)); };
     const SlicedSoftmax softmax(head, part(streams), part(targets));
-    figures.push_back(reference_head ? score_beside(softmax, {*reference_head, part(reference_streams), part(targets)},
-                                                    head.vocabulary())
-                                     : score_alone(softmax, head.vocabulary()));
+    figures.push_back(reference_head
+                          ? score_beside(softmax, {*reference_head, part(reference_streams), part(targets)}, vocabulary)
+                          : score_alone(softmax, vocabulary));
     progress.advance(part(targets).size(0) * model.architecture.blocks() * (reference_head ? 2 : 1));
   }
   return at::cat(figures, 1).cpu();

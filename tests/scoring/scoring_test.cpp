@@ -145,6 +145,21 @@ TEST(Score, AgreesWithAPlainSoftmax) {
   }
 }
 
+TEST(Score, LeavesOutThePaddingThatOneModelLacks) {
+  const Workbench padded(tiny_config_with({{"vocab_size", 290}}));
+  const Workbench trimmed;
+  TensorMap tensors = SafetensorsReader(padded / "model/model.safetensors").read_all();
+  for (auto& [name, tensor] : tensors) tensor = tensor.slice(0, 0, tensor.size(0) == 290 ? 288 : tensor.size(0));
+  save_tensors(trimmed / "model/model.safetensors", tensors);
+  for (const auto& [model, reference] : {std::pair(&trimmed, &padded), {&padded, &trimmed}}) {
+    const Evaluation evaluation = evaluate({.model = model->model(),
+                                            .reference = reference->model(),
+                                            .text = {.file = padded.text(), .max_tokens = 32},
+                                            .runtime = {.threads = 1}});
+    EXPECT_NEAR(evaluation.comparison->kl.value, 0, 1e-6);
+  }
+}
+
 TEST(Score, RefusesAnotherVocabularyAndNamesANaN) {
   const Workbench bench;
   const Workbench other(tiny_config_with({{"vocab_size", 300}}));
