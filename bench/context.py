@@ -47,6 +47,11 @@ class Context:
         return ["--calibration", self.calibration, "--samples", self.samples, "--length", self.length]
 
     @property
+    def reuse(self) -> Command:
+        """For runs that are not timed."""
+        return ["--work-dir", self.shared.folder / "work"]
+
+    @property
     def windows(self) -> Command:
         return ["--window", self.window, "--max-tokens", self.max_tokens]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from context import OUTPUTS, PEERS_BPW, RECIPES, Context, Figures, Row, script
+from llama_cpp import gguf_speed_rows
 from steps import Command, Steps
 
 
@@ -60,6 +61,7 @@ def evaluation_rows(context: Context) -> Iterator[Row]:
 
 def speed_rows(context: Context) -> Iterator[Row]:
     yield from quantize_rows(context)
+    yield from gguf_speed_rows(context)
     yield from evaluation_rows(context)
     yield Row("bpw", partial(cost_of, ["chmc-bpw", context.model]))
     yield Row("export", lambda _: context.f16_gguf()[1].cost())

@@ -11,13 +11,20 @@ from pathlib import Path
 import report
 from context import Context, Figures, Row
 from costs import memory_rows, speed_rows
-from llama_cpp import gguf_rows
+from llama_cpp import gguf_rows, type_rows
 from quality import chmc_rows, folder_rows
 from steps import StepError, Steps, remove, write_json
 from texts import source_code, wikitext
 
-SUITES = {"quality": folder_rows, "gguf": gguf_rows, "chmc": chmc_rows, "speed": speed_rows, "memory": memory_rows}
-PLOTTED_SIZE = {"quality": "bpw", "gguf": "file_mb", "chmc": "bpw"}
+SUITES = {
+    "quality": folder_rows,
+    "gguf": gguf_rows,
+    "types": type_rows,
+    "chmc": chmc_rows,
+    "speed": speed_rows,
+    "memory": memory_rows,
+}
+PLOTTED_SIZE = {"quality": "bpw", "gguf": "file_mb", "types": "bpw", "chmc": "bpw"}
 
 
 def existing_file(name: str) -> Path:

@@ -41,9 +41,9 @@ def chmc_rows(context: Context) -> Iterator[Row]:
     judge = ["chmc-eval-ppl", "--json", "--device", context.device]
 
     def ours(bpw: float, steps: Steps) -> Figures:
-        model, made = context.quantize(steps, "chmc", ["--bpw", bpw, *context.given_text])
+        model, made = context.quantize(steps, "chmc", ["--bpw", bpw, *context.given_text, *context.reuse])
         size = {"bpw": made.json()["bpw"], "file_mb": model.stat().st_size / 1e6}
-        return size | score(context, steps, judge, model, made) | made.cost()
+        return size | score(context, steps, judge, model, made)
 
     for bpw in [2, 2.5, 3, 3.5, PEERS_BPW, 5, 6]:
         yield Row(f"{bpw}-bits", partial(ours, bpw), series=".chmc, default recipe")

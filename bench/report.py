@@ -23,7 +23,9 @@ def table(rows: list[Row], results: dict[str, Figures]) -> str:
     """Markdown. A figure's ratio to that of the row's baseline follows it in brackets."""
 
     def cell(row: Row, key: str) -> str:
-        value, baseline = results[row.name][key], results.get(row.baseline, {}).get(key)
+        value, baseline = results[row.name].get(key), results.get(row.baseline, {}).get(key)
+        if value is None:
+            return ""
         ratio = f" ({value / baseline:.2f}×)" if baseline and key not in NOT_COMPARED else ""
         return format(value, COLUMNS[key][1]) + ratio
 
