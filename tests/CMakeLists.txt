@@ -10,6 +10,7 @@ target_link_libraries(chmc-tests PRIVATE
   chmc GTest::gmock GTest::gtest rapidcheck httplib::httplib ggml::ggml-base llama LibArchive::LibArchive
   Parquet::parquet_shared PkgConfig::plumbing)
 target_compile_options(chmc-tests PRIVATE -O0) # The time goes into the library; this halves the tests' build.
+chmc_compile_by_folder(chmc-tests)
 if(CHMC_PRECOMPILE)
   target_precompile_headers(chmc-tests PRIVATE precompiled.h)
 endif()
@@ -21,4 +22,5 @@ add_test(NAME chmc-tests COMMAND chmc-tests)
 add_executable(chmc-token-ids programs/token_ids.cpp)
 target_link_libraries(chmc-token-ids PRIVATE chmc)
 add_executable(chmc-logits programs/logits.cpp)
+target_include_directories(chmc-logits PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(chmc-logits PRIVATE chmc)

@@ -32,8 +32,6 @@ struct Run {
   int64_t pairs;
 };
 
-CHMC_INLINE float inverse_of(float value) { return value > 1e-37F ? 1 / value : 0.0F; }
-
 /// `energy` is the sum of squares in units of the peak. A NaN or an infinity makes the scale NaN.
 CHMC_INLINE float scale_for(float peak, float energy) {
   const float by_length = std::sqrt(energy) / kLongestCodes;
@@ -74,7 +72,7 @@ CHMC_VECTORISED void pack_rows(const Run& run, int64_t stride) {
     uint32_t peak = 0;  // Magnitudes order as their bits do, and integers reduce faster.
     for (int64_t k = 0; k < depth; ++k) peak = std::max(peak, std::bit_cast<uint32_t>(values[k]) & 0x7FFFFFFFU);
     run.scales[row] = std::bit_cast<float>(peak);
-    units[row] = inverse_of(run.scales[row]);
+    units[row] = reciprocal(run.scales[row]);
   }
   for (int64_t row = 0; row < run.rows; ++row) {
     const float* values = run.values + (row * stride);
@@ -86,7 +84,7 @@ CHMC_VECTORISED void pack_rows(const Run& run, int64_t stride) {
   }
   for (int64_t row = 0; row < run.rows; ++row) {
     const float* values = run.values + (row * stride);
-    const float inverse = inverse_of(run.scales[row]);
+    const float inverse = reciprocal(run.scales[row]);
     for (int64_t k = 0; k < depth; ++k)
       codes[(row * kLongestRun) + k] = static_cast<int16_t>(code_of(values[k], inverse));
   }
@@ -115,7 +113,7 @@ CHMC_VECTORISED void pack_columns(const Run& run, int64_t stride) {
     for (int row = 0; row < kPanelRows; ++row)
       peaks[row] = std::abs(values[k][row]) > peaks[row] ? std::abs(values[k][row]) : peaks[row];
   }
-  for (int row = 0; row < kPanelRows; ++row) inverses[row] = inverse_of(peaks[row]);
+  for (int row = 0; row < kPanelRows; ++row) inverses[row] = reciprocal(peaks[row]);
   for (int64_t k = 0; k < run.depth; ++k) {
 #pragma omp simd
     for (int row = 0; row < kPanelRows; ++row)
@@ -123,7 +121,7 @@ CHMC_VECTORISED void pack_columns(const Run& run, int64_t stride) {
   }
   for (int row = 0; row < kPanelRows; ++row) {
     run.scales[row] = scale_for(peaks[row], energies[row]);
-    inverses[row] = inverse_of(run.scales[row]);
+    inverses[row] = reciprocal(run.scales[row]);
   }
   for (int64_t pair = 0; pair < run.pairs; ++pair) {
     int16_t* codes = run.codes + (pair * kPairCodes);

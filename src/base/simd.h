@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 /// Compiles a function for AVX-512, AVX2 and plain x86-64; the loader picks the best that the processor has.
 /// Whatever the function calls in its loops must be CHMC_INLINE, so that it is compiled along.
 #if defined(__x86_64__) && defined(__linux__) && !defined(__CUDACC__)
@@ -14,3 +16,15 @@
 #else
 #define CHMC_INLINE inline __attribute__((always_inline))
 #endif
+
+namespace chmc {
+
+#ifndef __CUDACC__
+/// Sums that stay in registers, where those of a plain array would go through memory. It may lie over any floats.
+using EightFloats = float __attribute__((vector_size(32), aligned(4), may_alias));
+#endif
+
+/// 0 for what is too small to divide by.
+CHMC_INLINE float reciprocal(float value) { return fabsf(value) > 1e-37F ? 1 / value : 0.0F; }
+
+}  // namespace chmc

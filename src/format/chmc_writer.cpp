@@ -15,8 +15,6 @@
 namespace chmc {
 namespace {
 
-constexpr int64_t kLengthBytes = 8;  // before the header
-
 // The header's room for a description: a matrix may have four parts, anything else has one.
 constexpr size_t kMatrixDescriptionBytes = 176;
 constexpr size_t kVectorDescriptionBytes = 64;
@@ -68,7 +66,7 @@ class ChmcFormat final : public Format {
   }
 
   int64_t overhead_bytes(const Model& model) const override {
-    return kLengthBytes + header_room(model) + compressed_files(model).bytes();
+    return kHeaderLengthBytes + header_room(model) + compressed_files(model).bytes();
   }
 
   int64_t write(const StoredModel& model, const std::filesystem::path& path) const override {
@@ -92,14 +90,14 @@ class ChmcFormat final : public Format {
   /// Rewrites the header in place: it has room for any record.
   void annotate(const StoredModel& model, const std::filesystem::path& path) const override {
     const int64_t room = header_room(model.source);
-    Json header = parse_json(InputFile(path).read(kLengthBytes, room), path.string());
+    Json header = parse_json(InputFile(path).read(kHeaderLengthBytes, room), path.string());
     Json& metadata = header.at("__metadata__");
     metadata[container::kRecordKey] = record_text(model);
     metadata[container::kChecksumKey] = container::metadata_checksum(metadata.get<StringMap>());
     std::string text = header.dump();
     text.resize(std::max<size_t>(text.size(), room), ' ');
     std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
-    if (std::ssize(text) != room || !file.seekp(kLengthBytes).write(text.data(), room).flush()) {
+    if (std::ssize(text) != room || !file.seekp(kHeaderLengthBytes).write(text.data(), room).flush()) {
       fail("cannot update the header of {}", path.string());
     }
   }

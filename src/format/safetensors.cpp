@@ -13,8 +13,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "files are read and written as they lie in memory");
 
-constexpr int64_t kLengthBytes = 8;
-
 constexpr std::array<std::pair<std::string_view, at::ScalarType>, 10> kTypes{{
     {"F32", at::kFloat},
     {"F16", at::kHalf},
@@ -102,16 +100,16 @@ std::string header_text(const std::string& entries, const StringMap& metadata) {
 
 SafetensorsReader::SafetensorsReader(const fs::path& path) : file_(std::make_shared<InputFile>(path)) {
   uint64_t length = 0;
-  file_->read(0, kLengthBytes, &length);
+  file_->read(0, kHeaderLengthBytes, &length);
   if (length > kMaxHeaderBytes) {
-    if (file_->read(0, kLengthBytes) == "version ") {
+    if (file_->read(0, kHeaderLengthBytes) == "version ") {
       refuse("{} is a Git LFS pointer; get the file itself with git lfs pull", path.string());
     }
     refuse("{} is not a safetensors file, or its header passes the limit of {} bytes", path.string(), kMaxHeaderBytes);
   }
-  const int64_t data_start = kLengthBytes + static_cast<int64_t>(length);
+  const int64_t data_start = kHeaderLengthBytes + static_cast<int64_t>(length);
   const Json header =
-      parse_json(file_->read(kLengthBytes, data_start - kLengthBytes), "the header of " + path.string());
+      parse_json(file_->read(kHeaderLengthBytes, data_start - kHeaderLengthBytes), "the header of " + path.string());
   try {
     for (const auto& [name, fields] : header.get_ref<const Json::object_t&>()) {
       if (name != "__metadata__") {
@@ -144,7 +142,7 @@ TensorMap SafetensorsReader::read_all() const {
 }
 
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, int64_t header_room)
-    : file_(path), data_start_(kLengthBytes + (ceil_divide(header_room, 8) * 8)) {
+    : file_(path), data_start_(kHeaderLengthBytes + (ceil_divide(header_room, 8) * 8)) {
   file_.append(std::string(data_start_, ' '));
 }
 
@@ -165,10 +163,10 @@ void SafetensorsWriter::add(const std::string& name, const Tensor& tensor) {
 
 int64_t SafetensorsWriter::finish(const StringMap& metadata) {
   const std::string header = header_text(entries_, metadata);
-  const int64_t room = data_start_ - kLengthBytes;
+  const int64_t room = data_start_ - kHeaderLengthBytes;
   if (std::ssize(header) > room) fail("a safetensors header needs {} bytes, but has room for {}", header.size(), room);
-  file_.write_at(0, &room, kLengthBytes);
-  file_.write_at(kLengthBytes, header.data(), std::ssize(header));
+  file_.write_at(0, &room, kHeaderLengthBytes);
+  file_.write_at(kHeaderLengthBytes, header.data(), std::ssize(header));
   file_.commit();
   return file_.size();
 }

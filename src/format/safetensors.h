@@ -13,6 +13,7 @@ namespace chmc {
 using StringMap = std::map<std::string, std::string>;
 using TensorMap = std::map<std::string, Tensor>;
 
+constexpr int64_t kHeaderLengthBytes = 8;  // before the header
 constexpr int64_t kMaxHeaderBytes = 100'000'000;
 
 /// A safetensors file whose header has been checked against its size.

@@ -79,8 +79,6 @@ CHMC_INLINE float clamped(float value, float least, float most) {
   return raised < most ? raised : most;
 }
 
-CHMC_INLINE float reciprocal(float value) { return fabsf(value) > 1e-37F ? 1 / value : 0.0F; }
-
 /// Rounds to a float whose lowest `dropped` bits are zero.
 CHMC_INLINE float shorten(float value, int dropped) {
   uint32_t bits = 0;
@@ -181,7 +179,7 @@ struct alignas(kLanes >= 16 ? 64 : 4) Lanes {
 #ifdef __CUDACC__
 using LanePack = float;
 #else
-using LanePack = float __attribute__((vector_size(32), may_alias));  // Plain arrays would be summed in memory.
+using LanePack = EightFloats;
 #endif
 
 /// Column j's target with the errors of the columns before it fed in.
@@ -209,7 +207,7 @@ CHMC_INLINE void round_lanes(const GroupRule& shared_rule, const float* feedback
   float inverse[kLanes];
   for (int lane = 0; lane < kLanes; ++lane) inverse[lane] = reciprocal(lanes.scale[lane]);
   for (int j = 0; j < width; ++j) {
-    alignas(LanePack) float wanted[kLanes];
+    alignas(sizeof(LanePack)) float wanted[kLanes];
     add_feedback(lanes, feedback, width, j, wanted);
     const float pivot = pivots[j];
     for (int lane = 0; lane < kLanes; ++lane) {

@@ -36,10 +36,9 @@ Tensor turned(const Tensor& heads, const Turns& turns) {
                  3);
 }
 
-using Eight = float __attribute__((vector_size(32), aligned(4), may_alias));
 constexpr int64_t kStrip = 32;  // of a head's width, in four registers
 
-CHMC_INLINE const Eight* eights(const float* values) { return reinterpret_cast<const Eight*>(values); }
+CHMC_INLINE const EightFloats* eights(const float* values) { return reinterpret_cast<const EightFloats*>(values); }
 
 /// result = left * right for a few rows on the left. One of the right's strides is 1, along whole strips.
 CHMC_VECTORISED void multiply_few_rows(at::TensorAccessor<float, 2> left, at::TensorAccessor<float, 2> right,
@@ -51,7 +50,7 @@ CHMC_VECTORISED void multiply_few_rows(at::TensorAccessor<float, 2> left, at::Te
     const float* ours = left[row].data();
     for (int64_t column = 0; right.stride(0) == 1 && column < columns; ++column) {
       const float* theirs = right.data() + (column * stride);
-      Eight sum{};
+      EightFloats sum{};
       for (int64_t k = 0; k < depth; k += kStrip) {
         for (int part = 0; part < 4; ++part) sum += eights(ours + k)[part] * eights(theirs + k)[part];
       }
@@ -60,14 +59,14 @@ CHMC_VECTORISED void multiply_few_rows(at::TensorAccessor<float, 2> left, at::Te
       result[column] = sum[0] + sum[1];
     }
     for (int64_t column = 0; right.stride(0) != 1 && column < columns; column += kStrip) {
-      Eight sums[4] = {};  // NOLINT(modernize-avoid-c-arrays): registers
+      EightFloats sums[4] = {};  // NOLINT(modernize-avoid-c-arrays): registers
       for (int64_t k = 0; k < depth; ++k) {
         const float* theirs = right.data() + (k * stride) + column;
         __builtin_prefetch(theirs + (16 * stride));
         __builtin_prefetch(theirs + (16 * stride) + 16);
         for (int part = 0; part < 4; ++part) sums[part] += ours[k] * eights(theirs)[part];
       }
-      for (int part = 0; part < 4; ++part) reinterpret_cast<Eight*>(result + column)[part] = sums[part];
+      for (int part = 0; part < 4; ++part) reinterpret_cast<EightFloats*>(result + column)[part] = sums[part];
     }
   }
 }

@@ -1,7 +1,6 @@
 #include "model/forward.h"
 
 #include <algorithm>
-#include <memory>
 
 #include "base/progress.h"
 
@@ -26,13 +25,6 @@ std::vector<Tensor> run_decoder(const Model& model, const std::vector<Tensor>& c
     }
   }
   return streams;
-}
-
-Tensor all_logits(const Model& model, const Tensor& tokens, at::Device device) {
-  const bool allowed = allow_fixed_point(false);
-  const std::shared_ptr<void> restore(nullptr, [allowed](void*) { allow_fixed_point(allowed); });
-  const Head head(model, {.device = device, .precision = Precision::kStored});
-  return head.logits(head.norm(run_decoder(model, {tokens}, device)[0]));
 }
 
 }  // namespace chmc

@@ -21,7 +21,4 @@ using StreamObserver = std::function<void(size_t sublayer, size_t chunk, const T
 std::vector<Tensor> run_decoder(const Model& model, const std::vector<Tensor>& chunks, at::Device device,
                                 const Hooks& hooks = {}, const StreamObserver& observer = {});
 
-/// [sequences, length, vocabulary], all at once and in plain fp32: for small inputs.
-Tensor all_logits(const Model& model, const Tensor& tokens, at::Device device = at::kCPU);
-
 }  // namespace chmc

@@ -42,9 +42,7 @@ Encoded converted(const Model& model, const TensorSpec& spec, at::ScalarType flo
     refuse("tensor {} holds a weight of {:.3g}, too large for that type; use --type BF16 or F32", spec.name, peak);
   }
   if (grid == nullptr) return encode_dense(values.to(floats));
-  return sweep(values.to(at::kFloat), Metric::diagonal(at::ones({spec.columns()})),
-               Metric::diagonal(at::ones({spec.rows()})), *grid)
-      .encoded;
+  return round_to_nearest(values.to(at::kFloat), *grid).encoded;
 }
 
 }  // namespace

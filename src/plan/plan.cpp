@@ -40,8 +40,7 @@ class LossModel {
     const RoundingTask task{.weights = Random(0).normal({kTrialRows, columns}),
                             .row_weights = at::ones({kTrialRows}),
                             .column_weights = at::ones({columns})};
-    const double loss =
-        sweep(task.weights, Metric::diagonal(task.column_weights), Metric::diagonal(task.row_weights), grid).loss;
+    const double loss = round_to_nearest(task.weights, grid).loss;
     return entry->second = {.loss_per_weight = loss / static_cast<double>(task.weights.numel()),
                             .loss_per_exposure = loss / exposures(task).at(grid.tiling().group)};
   }
@@ -133,13 +132,6 @@ void share_among_flexible(const PlanRequest& request, Plan& plan) {
 
 }  // namespace
 
-const PlannedMatrix& Plan::at(const TensorSpec& spec) const {
-  const auto found = std::ranges::find(
-      matrices, spec.name, [](const PlannedMatrix& matrix) -> const std::string& { return matrix.spec.name; });
-  TORCH_INTERNAL_ASSERT(found != matrices.end());
-  return *found;
-}
-
 Plan make_plan(const PlanRequest& request, const SensitivityMap& sensitivities) {
   Plan plan{.other_bytes = request.other_bytes};
   for (const PlanItem& item : request.items) {
@@ -150,6 +142,7 @@ Plan make_plan(const PlanRequest& request, const SensitivityMap& sensitivities) 
     }
     if (matrix.flexible && sensitivities.contains(item.spec.name))
       matrix.forecast = sensitivities.at(item.spec.name).forecast;
+    plan.places[item.spec.name] = plan.matrices.size();
     plan.matrices.push_back(std::move(matrix));
   }
   choose_from_menus(request, sensitivities, plan);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "plan/request.h"
@@ -19,11 +21,12 @@ struct PlannedMatrix {
 };
 
 struct Plan {
-  std::vector<PlannedMatrix> matrices;  // one for each item of the request
-  int64_t flexible_bytes = 0;           // what the flexible ones share
+  std::vector<PlannedMatrix> matrices;   // one for each item of the request
+  std::map<std::string, size_t> places;  // in `matrices`, by name
+  int64_t flexible_bytes = 0;            // what the flexible ones share
   int64_t other_bytes = 0;
 
-  const PlannedMatrix& at(const TensorSpec& spec) const;
+  const PlannedMatrix& at(const TensorSpec& spec) const { return matrices[places.at(spec.name)]; }
 };
 
 /// Spends the budget where it lowers the predicted loss most. Without sensitivities, all weights count alike.

@@ -132,4 +132,9 @@ Swept sweep(const Tensor& weights, const Metric& columns, const Metric& rows, co
           .loss = to_number(rows.unordered(row_losses).to(at::kDouble).dot(costs.to(at::kDouble))) / 2};
 }
 
+Swept round_to_nearest(const Tensor& weights, const Grid& grid) {
+  const auto alike = [&](int64_t count) { return Metric::diagonal(at::ones({count}, weights.options())); };
+  return sweep(weights, alike(weights.size(1)), alike(weights.size(0)), grid);
+}
+
 }  // namespace chmc

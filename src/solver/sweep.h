@@ -15,6 +15,9 @@ struct Swept {
 /// Both orders must suit the grid's tiling. Without `strict`, the columns of a panel are rounded all at once.
 Swept sweep(const Tensor& weights, const Metric& columns, const Metric& rows, const Grid& grid, bool strict = true);
 
+/// A sweep that feeds no errors on, and in which all weights count alike.
+Swept round_to_nearest(const Tensor& weights, const Grid& grid);
+
 /// What an error in each row [rows] costs in that sweep, in natural order.
 Tensor row_costs(const Metric& rows, const Tiling& tiling);
 

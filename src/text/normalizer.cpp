@@ -12,7 +12,7 @@
 namespace chmc {
 namespace {
 
-using Step = std::function<std::string(std::string_view)>;
+using Rewrite = std::function<std::string(std::string_view)>;
 
 constexpr size_t kMaxInsertedBytes = 64;
 constexpr size_t kMaxGrowth = 32;  // NFKD, the worst of the real steps, makes one character 11 times as long.
@@ -26,7 +26,7 @@ std::string unicode_form(std::string_view text, int options) {
   return {bytes, bytes + length};
 }
 
-Step replace_step(const Json& component) {
+Rewrite replace_step(const Json& component) {
   return [pattern = pattern_setting(component),
           content = text_setting(component, "content", kMaxInsertedBytes)](std::string_view text) {
     std::string replaced;
@@ -35,7 +35,7 @@ Step replace_step(const Json& component) {
   };
 }
 
-Step read_step(const Json& component) {
+Rewrite read_step(const Json& component) {
   const auto type = component.at("type").get<std::string>();
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     const int options =
@@ -61,7 +61,7 @@ Normalizer::Normalizer(const Json& description) {
 
 std::string Normalizer::apply(std::string_view text) const {
   std::string normal(text);
-  for (const Step& step : steps_) {
+  for (const Rewrite& step : steps_) {
     if (normal.empty()) break;
     normal = step(normal);
     if (normal.size() > kMaxGrowth * (text.size() + kMaxInsertedBytes)) {

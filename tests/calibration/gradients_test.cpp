@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 #include "format/open.h"
-#include "model/forward.h"
+#include "support/logits.h"
 #include "support/tiny_model.h"
 
 namespace chmc {
@@ -18,7 +18,7 @@ TEST(Gradients, PredictTheKlOfASmallErrorInEachMatrix) {
   const Model model = open_model((folder / "model").string());
   Random random(1);
   const Tensor tokens = (random.uniform({64, 32}) * model.architecture.vocabulary).to(at::kLong);
-  const Tensor original = all_logits(model, tokens).to(at::kDouble).log_softmax(2);
+  const Tensor original = test::all_logits(model, tokens).to(at::kDouble).log_softmax(2);
 
   int matrices = 0;
   measure_gradients(model, tokens, {.whole = true}, folder.path(), [&](const SharedEvidence& evidence) {
@@ -33,7 +33,7 @@ TEST(Gradients, PredictTheKlOfASmallErrorInEachMatrix) {
       changed.read = [&](const TensorSpec& spec) {
         return spec.name == matrix.name ? model.read(spec) + error : model.read(spec);
       };
-      const Tensor logs = all_logits(changed, tokens).to(at::kDouble).log_softmax(2);
+      const Tensor logs = test::all_logits(changed, tokens).to(at::kDouble).log_softmax(2);
       const double measured = to_number((original.exp() * (original - logs)).sum(2).mean());
       // The prediction takes tokens as independent, but attention adds up what their values' errors have in common.
       const double factor = matrix.role == Role::kValue ? 3 : 1.5;

@@ -14,6 +14,7 @@
 #include "solver/sweep.h"
 #include "support/errors.h"
 #include "support/llama_cpp.h"
+#include "support/logits.h"
 #include "support/tiny_model.h"
 
 namespace chmc::test {
@@ -27,9 +28,7 @@ inline StoredModel stored_as(const Model& model, const std::string& type = "") {
   };
   const auto encode = [codec, read = model.read](const TensorSpec& tensor) {
     if (codec(tensor) == kDenseCodec) return encode_dense(read(tensor));
-    const Metric columns = Metric::diagonal(at::ones({tensor.columns()}));
-    const Metric rows = Metric::diagonal(at::ones({tensor.rows()}));
-    return sweep(read(tensor).to(at::kFloat), columns, rows, *ggml_grid(codec(tensor), {.candidates = 1})).encoded;
+    return round_to_nearest(read(tensor).to(at::kFloat), *ggml_grid(codec(tensor), {.candidates = 1})).encoded;
   };
   return {.source = model, .tensor = encode, .codec = codec};
 }

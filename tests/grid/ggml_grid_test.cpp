@@ -45,8 +45,7 @@ RC_GTEST_PROP(GgmlGrid, LibggmlDecodesWhatIsPacked, (uint64_t seed)) {
 class EveryGgmlType : public testing::TestWithParam<std::string> {
  protected:
   Tensor rounded(const Tensor& weights) const {
-    const Metric columns = Metric::diagonal(at::ones({weights.size(1)}));
-    const Encoded encoded = sweep(weights, columns, Metric::diagonal(at::ones({weights.size(0)})), *grid).encoded;
+    const Encoded encoded = round_to_nearest(weights, *grid).encoded;
     EXPECT_TRUE(ggml_validate_row_data(type, encoded.parts.at("blocks").data_ptr(), encoded.bytes()));
     return grid->decode(encoded);
   }

@@ -16,10 +16,7 @@
 namespace chmc {
 namespace {
 
-Encoded nearest(const Tensor& weights, const Grid& grid) {
-  const auto alike = [&](int64_t count) { return Metric::diagonal(at::ones({count}, weights.options())); };
-  return sweep(weights, alike(weights.size(1)), alike(weights.size(0)), grid).encoded;
-}
+Encoded nearest(const Tensor& weights, const Grid& grid) { return round_to_nearest(weights, grid).encoded; }
 
 struct GridCase {
   const char* name;

@@ -5,7 +5,7 @@
 
 #include "format/open.h"
 #include "format/safetensors.h"
-#include "model/forward.h"
+#include "support/logits.h"
 
 int main(int argc, char** argv) {
   if (argc != 4) {
@@ -14,7 +14,7 @@ int main(int argc, char** argv) {
   }
   try {
     const chmc::Tensor tokens = chmc::SafetensorsReader(argv[2]).read("tokens");
-    chmc::save_tensors(argv[3], {{"logits", chmc::all_logits(chmc::open_model(argv[1]), tokens)}});
+    chmc::save_tensors(argv[3], {{"logits", chmc::test::all_logits(chmc::open_model(argv[1]), tokens)}});
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

@@ -16,6 +16,7 @@
 #include "format/open.h"
 #include "format/safetensors.h"
 #include "model/forward.h"
+#include "support/logits.h"
 #include "support/tiny_model.h"
 
 namespace chmc::test {
