@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(chmc VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CHMC_TESTS "Build the tests" ON)
+option(CHMC_CUDA "Build the CUDA kernels; needs a LibTorch with CUDA" OFF)
 option(CHMC_WERROR "Treat compiler warnings as errors" OFF)
 option(CHMC_PRECOMPILE "Precompile the third-party headers" ON)
 option(CHMC_UNITY "Compile each folder as one source: quicker from scratch, slower after a small change" ON)
@@ -18,6 +19,10 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+# On a machine without a GPU, such as a cluster's login node, Torch's own list has GPUs that CUDA 13 no longer knows.
+if(NOT DEFINED TORCH_CUDA_ARCH_LIST AND NOT DEFINED ENV{TORCH_CUDA_ARCH_LIST})
+  set(TORCH_CUDA_ARCH_LIST "7.5;8.0;9.0+PTX")
+endif()
 find_package(Torch REQUIRED)
 find_package(Eigen3 REQUIRED)
 find_package(CLI11 REQUIRED)
@@ -46,7 +51,7 @@ target_link_options(chmc_settings INTERFACE -fopenmp)
 target_link_libraries(chmc_settings INTERFACE torch Eigen3::Eigen nlohmann_json::nlohmann_json fmt::fmt spdlog::spdlog)
 if(CHMC_SANITIZE)
   target_compile_options(chmc_settings INTERFACE
-    $<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1>)
+    $<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1>)
 endif()
 
 include(cmake/unity.cmake)

@@ -5,7 +5,7 @@ from functools import partial
 
 from context import OUTPUTS, PEERS_BPW, RECIPES, Context, Figures, Row, script
 from llama_cpp import gguf_speed_rows
-from steps import Command, Steps
+from steps import Command, Steps, remove
 
 
 def cost_of(command: Command, steps: Steps) -> Figures:
@@ -18,7 +18,12 @@ def quantize(context: Context, kind: str, options: Command, steps: Steps) -> Fig
 
 def quantize_random(context: Context, shape: str, blocks: int, kind: str, recipe: str, steps: Steps) -> Figures:
     model = context.random_model(shape, blocks)
-    return context.quantize(steps, kind, ["--recipe", recipe, *context.given_text], model)[1].cost()
+    memory = "22GiB" if shape == "llama-3-70b" else "12GiB"
+    # Sampling needs the whole model, so `best` goes without its extra samples.
+    options = ["--recipe", recipe, "--set", "extra_samples=0", "--max-memory", memory, *context.given_text]
+    output, made = context.quantize(steps, kind, options, model)
+    remove(output)
+    return made.cost()
 
 
 def quantize_rows(context: Context) -> Iterator[Row]:
@@ -78,5 +83,9 @@ def memory_rows(context: Context) -> Iterator[Row]:
             yield Row(
                 f"{kind}-{recipe}-40", partial(quantize_random, context, "small", 40, kind, recipe), baseline=shallow
             )
-    for shape, blocks, recipe in [("llama-3-8b", 2, "fast"), ("llama-3-8b", 2, "default"), ("llama-3-70b", 1, "fast")]:
-        yield Row(f"{shape}-{blocks}-{recipe}", partial(quantize_random, context, shape, blocks, "hf", recipe))
+    for shape, blocks in [("llama-3-8b", 2), ("llama-3-70b", 1)]:
+        for kind in OUTPUTS:
+            for recipe in ["fast", "default"]:
+                yield Row(
+                    f"{shape}-{blocks}-{kind}-{recipe}", partial(quantize_random, context, shape, blocks, kind, recipe)
+                )

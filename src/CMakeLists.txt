@@ -40,11 +40,11 @@ if(MPI_C_FOUND)
   add_dependencies(chmc chmc-mpi)
 endif()
 
-option(CHMC_CUDA "Build the CUDA kernels; needs a LibTorch with CUDA" OFF)
 if(CHMC_CUDA)
   enable_language(CUDA)
   find_package(CUDAToolkit REQUIRED)
   target_sources(chmc PRIVATE grid/group_rounding.cu)
   target_compile_definitions(chmc PRIVATE CHMC_CUDA)
+  target_compile_options(chmc PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--diag-suppress=1675>) # pragmas meant for GCC
   target_link_libraries(chmc PRIVATE CUDA::cudart)
 endif()
