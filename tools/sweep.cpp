@@ -45,7 +45,7 @@ int main(int argc, char** argv) {
   tool.option("--text", "FILE", options.text_file, "The text that is scored");
   tool.section("Resources");
   tool.size("--max-memory", [&](int64_t bytes) { options.max_memory = bytes; }, "As for chmc-quantize");
-  tool.option("--work-dir", "DIR", options.work_folder, "Work here, and keep samples and sensitivities afterwards");
+  tool.option("--work-dir", "DIR", options.work_folder, "Work here, and keep what the runs share afterwards");
   return tool.run(argc, argv, [&] {
     const SweepResult result = run_sweep(options);
     tools::Outcome outcome{.json = sweep_json(result)};
