@@ -50,7 +50,8 @@ target_compile_options(chmc_settings INTERFACE
 target_link_options(chmc_settings INTERFACE -fopenmp)
 target_link_libraries(chmc_settings INTERFACE torch Eigen3::Eigen nlohmann_json::nlohmann_json fmt::fmt spdlog::spdlog)
 if(CHMC_SANITIZE)
-  target_compile_options(chmc_settings INTERFACE
+  # With the sanitizers, GCC takes values in its own <regex> for uninitialized.
+  target_compile_options(chmc_settings INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wno-maybe-uninitialized>
     $<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1>)
 endif()
 

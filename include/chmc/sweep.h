@@ -17,7 +17,7 @@ struct SweepOptions {
   std::string text_file;
   std::string shard = "1/1";  // I/N: every N-th run. I counts from 0 or from 1, as shards 0 and N are the same
   std::optional<int64_t> max_memory;
-  std::string work_folder;  // if given, samples and sensitivities stay there for other sweeps
+  std::string work_folder;  // if given, samples and statistics stay there for other sweeps
   bool force = false;
   Runtime runtime;
 };

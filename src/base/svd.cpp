@@ -13,10 +13,15 @@ Tensor orthonormal(const Tensor& columns) { return std::get<0>(at::linalg_qr(col
 }  // namespace
 
 Svd randomized_svd(const Tensor& matrix, int64_t rank, int power_iterations, uint64_t seed) {
-  Tensor range = orthonormal(matrix.mm(Random(seed).normal({matrix.size(1), rank}).to(matrix.options())));
+  Tensor basis = Random(seed).normal({matrix.size(1), rank}).to(matrix.options());
   for (int iteration = 0; iteration < power_iterations; ++iteration) {
-    range = orthonormal(matrix.mm(orthonormal(matrix.t().mm(range))));
+    basis = orthonormal(matrix.t().mm(orthonormal(matrix.mm(basis))));
   }
+  return refined_svd(matrix, basis);
+}
+
+Svd refined_svd(const Tensor& matrix, const Tensor& basis) {
+  const Tensor range = orthonormal(matrix.mm(basis));
   const auto [right, values, rotation] = at::linalg_svd(matrix.t().mm(range), /*full_matrices=*/false);
   return {.left = range.mm(rotation.t()), .values = values, .right = right.t()};
 }

@@ -19,10 +19,6 @@ namespace {
 constexpr size_t kMatrixDescriptionBytes = 176;
 constexpr size_t kVectorDescriptionBytes = 64;
 
-std::string record_text(const StoredModel& model) {
-  return model.record.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 StringMap general_metadata(const Model& model, const std::string& record) {
   return {{container::kVersionKey, std::to_string(container::kVersion)},
           {container::kFloatTypeKey, container::type_name(model.float_type)},
@@ -71,7 +67,7 @@ class ChmcFormat final : public Format {
 
   int64_t write(const StoredModel& model, const std::filesystem::path& path) const override {
     SafetensorsWriter writer(path, header_room(model.source));
-    StringMap metadata = general_metadata(model.source, record_text(model));
+    StringMap metadata = general_metadata(model.source, json_line(model.record));
     const auto add = [&](const std::string& name, const Encoded& encoded) {
       const container::Entry entry = container::join_parts(encoded);
       writer.add(name, entry.data);
@@ -92,7 +88,7 @@ class ChmcFormat final : public Format {
     const int64_t room = header_room(model.source);
     Json header = parse_json(InputFile(path).read(kHeaderLengthBytes, room), path.string());
     Json& metadata = header.at("__metadata__");
-    metadata[container::kRecordKey] = record_text(model);
+    metadata[container::kRecordKey] = json_line(model.record);
     metadata[container::kChecksumKey] = container::metadata_checksum(metadata.get<StringMap>());
     std::string text = header.dump();
     text.resize(std::max<size_t>(text.size(), room), ' ');

@@ -1,8 +1,6 @@
 #include "grid/entropy_low_rank.h"
 
-#include <ATen/ops/linalg_qr.h>
 #include <ATen/ops/linalg_solve.h>
-#include <ATen/ops/linalg_svd.h>
 #include <ATen/ops/linalg_vector_norm.h>
 
 #include <algorithm>
@@ -62,13 +60,6 @@ Profile error_scales(const Profile& widths, const Profile& noise) {
   return scales;
 }
 
-/// One round of subspace iteration from `basis`, [columns, rank].
-Svd refine(const Tensor& matrix, const Tensor& basis) {
-  const Tensor range = std::get<0>(at::linalg_qr(matrix.mm(basis)));
-  const auto [right, values, rotation] = at::linalg_svd(matrix.t().mm(range), /*full_matrices=*/false);
-  return {.left = range.mm(rotation.t()), .values = values, .right = right.t()};
-}
-
 /// Components of the matrix divided by `scales`, and the widths of what they leave.
 struct Analysis {
   Profile scales;
@@ -93,7 +84,7 @@ Analysis analyse(const Tensor& matrix, const Profile& noise, int64_t rank) {
     analysis.svd =
         round == 0
             ? randomized_svd(even, tracked, kPowerIterations, kSeed)
-            : refine(even, (analysis.svd.right * sizes_of(sum_of(last.columns, analysis.scales.columns, -1))).t());
+            : refined_svd(even, (analysis.svd.right * sizes_of(sum_of(last.columns, analysis.scales.columns, -1))).t());
     const Svd kept = leading(analysis.svd, rank);
     const Profile left = fit_widths(even.addmm_(kept.left * kept.values, kept.right, 1, -1)).widths;
     analysis.widths = {

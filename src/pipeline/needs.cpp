@@ -37,7 +37,7 @@ Shapes measure_shapes(const Job& job) {
     for (const ModuleSpec& input : sublayer.inputs) weights += input.weight.count();
     const int64_t largest = std::max(hidden * width, sublayer.inputs[0].weight.count());
     const int64_t chunk = std::max(chunk_tokens(job.device), job.calibration.length());
-    shapes.sublayer = std::max(shapes.sublayer, (3 * weights / 2) + (5 * largest) + ((branches + 3) * width * width) +
+    shapes.sublayer = std::max(shapes.sublayer, (3 * weights / 2) + (5 * largest) + ((branches + 2) * width * width) +
                                                     (6 * hidden * hidden) + (8 * chunk * (hidden + (active * width))));
     shapes.inner = std::max(shapes.inner, active * width);
     shapes.gradients += job.recipe.two_sided ? 2 * hidden * hidden : 0;

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/progress.h"
+
 namespace chmc {
 namespace {
 
@@ -14,6 +16,43 @@ constexpr double kFirstRetryDamping = 1e-4;
 constexpr double kMostDamping = 10;
 
 Tensor natural_order(const Tensor& like) { return at::arange(like.size(0), like.options().dtype(at::kLong)); }
+
+constexpr int64_t kStrip = 512;
+
+/// With its rows and columns in that order, and column-major as LAPACK likes it.
+Tensor reordered(const Tensor& covariance, const Tensor& order) {
+  const Tensor result = at::empty(covariance.sizes(), covariance.options());
+  for (int64_t first = 0; first < order.size(0); first += kStrip) {
+    const Tensor rows = covariance.index_select(0, order.slice(0, first, first + kStrip));
+    result.slice(0, first, first + kStrip).copy_(rows.gather(1, order.expand_as(rows)));
+  }
+  return result.t();
+}
+
+/// Turns `matrix` into the upper triangular R with matrix = R R^T, a block at a time from the end. LibTorch's own
+/// Cholesky would copy it twice, slowly. False if it is not positive definite.
+bool factor_in_place(const Tensor& matrix) {
+  constexpr int64_t kBlock = 2048;
+  for (int64_t last = matrix.size(0); last > 0; last -= kBlock) {
+    check_for_stop();
+    const int64_t first = std::max<int64_t>(0, last - kBlock);
+    const Tensor square = matrix.slice(0, first, last).slice(1, first, last);
+    // The lower factor of the reversed block is, reversed again, the upper one.
+    const auto [lower, failed_at] = at::linalg_cholesky_ex(square.flip({0, 1}));
+    if (failed_at.item<int>() != 0) return false;
+    square.copy_(lower.flip({0, 1}));
+    matrix.slice(0, first, last).slice(1, 0, first).zero_();
+    const Tensor above = matrix.slice(0, 0, first).slice(1, first, last);
+    above.copy_(at::linalg_solve_triangular(square.t(), above, /*upper=*/false, /*left=*/false));
+    for (int64_t left = 0; left < first; left += kStrip) {
+      const int64_t right = std::min(left + kStrip, first);
+      matrix.slice(0, 0, right)
+          .slice(1, left, right)
+          .addmm_(above.slice(0, 0, right), above.slice(0, left, right).t(), 1, -1);
+    }
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -46,23 +85,20 @@ Tensor Regulariser::diagonal(const Tensor& energies) const {
 }
 
 Factored factor(const Tensor& covariance, const Regulariser& regulariser, const Tensor& order) {
-  // The lower Cholesky factor of the reversed matrix is, reversed again, the upper factor that is wanted.
-  const Tensor backwards = order.flip(0);
-  const Tensor reversed = covariance.index_select(0, backwards).gather(1, backwards.expand_as(covariance));
-  const Tensor energies = reversed.diagonal().clone();
+  const Tensor energies = covariance.diagonal().index_select(0, order);
   for (Regulariser tried = regulariser; tried.damping <= kMostDamping;
        tried.damping = std::max(10 * tried.damping, kFirstRetryDamping)) {
     const Tensor diagonal = tried.diagonal(energies);
-    reversed.diagonal().copy_(diagonal);
-    const auto [lower, failed_at] = at::linalg_cholesky_ex(reversed.t());
-    const Tensor roots = lower.diagonal();
+    const Tensor upper = reordered(covariance, order);
+    upper.diagonal().copy_(diagonal);
+    if (!factor_in_place(upper)) continue;
+    const Tensor roots = upper.diagonal().clone();
     // A pivot near the rounding error of fp32 is noise, and would feed errors on without bound.
-    if (failed_at.item<int>() != 0 || !(roots.square() > diagonal * 1e-5).all().item<bool>()) continue;
-    const Tensor pivots = roots.square().flip(0);
-    return {.metric = {.order = order, .feedback = lower.flip({0, 1}).div_(roots.flip(0)), .pivots = pivots},
+    if (!(roots.square() > diagonal * 1e-5).all().item<bool>()) continue;
+    return {.metric = {.order = order, .feedback = upper.div_(roots), .pivots = roots.square()},
             .damping = tried.damping};
   }
-  return {.metric = {.order = order, .pivots = regulariser.diagonal(energies).flip(0)}, .damping = kMostDamping};
+  return {.metric = {.order = order, .pivots = regulariser.diagonal(energies)}, .damping = kMostDamping};
 }
 
 Metric row_metric(const Tensor& gradients, double shrinkage, bool reorder) {

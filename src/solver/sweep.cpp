@@ -20,6 +20,7 @@ struct Span {
 
   Tensor of(const Tensor& tensor, int64_t dimension) const { return tensor.narrow(dimension, first, count); }
   Tensor square_of(const Tensor& matrix) const { return of(of(matrix, 0), 1); }
+  int64_t end() const { return first + count; }
   Span before() const { return {.first = 0, .count = first}; }
 };
 
@@ -47,18 +48,57 @@ std::vector<Span> bands_of(const Metric& rows, const Tiling& tiling) {
   return bands;
 }
 
-/// [span.first, span.count]: how the errors before a span move the best values for all of it.
-Tensor feedback_into(const Metric& metric, Span span) {
-  return at::linalg_solve_triangular(span.square_of(metric.feedback), span.of(span.before().of(metric.feedback, 0), 1),
+/// [earlier.count, span.count]: how the errors of earlier positions move the best values for all of a span.
+Tensor feedback_into(const Metric& metric, Span earlier, Span span) {
+  return at::linalg_solve_triangular(span.square_of(metric.feedback), span.of(earlier.of(metric.feedback, 0), 1),
                                      /*upper=*/true, /*left=*/false, /*unitriangular=*/true);
 }
+
+/// The panels' targets. A product for each panel would read all earlier errors from memory for a few columns' sake, so
+/// in a wide matrix those before a stretch of panels are fed into all of it at once.
+class PanelTargets {
+ public:
+  PanelTargets(const Metric& columns, const std::vector<Span>& panels) : columns_(columns), panels_(panels) {}
+
+  /// In turn for each panel. `state` [columns, rows] has the errors before the panel, and the weights from it on.
+  Tensor next(size_t index, const Tensor& state) {
+    const Span panel = panels_[index];
+    if (!columns_.feedback.defined()) return panel.of(state, 0).clone();
+    if (panel.first == stretch_.end()) start_stretch(index, state);
+    const Span near{.first = stretch_.first, .count = panel.first - stretch_.first};
+    const Tensor own = panel.of(state, 0);
+    const Tensor weights = near.first > 0 ? own + from_afar_.narrow(0, near.count, panel.count) : own;
+    return near.count > 0 ? at::addmm(weights, feedback_into(columns_, near, panel).t(), near.of(state, 0))
+                          : weights.clone();
+  }
+
+ private:
+  void start_stretch(size_t index, const Tensor& state) {
+    constexpr int64_t kNarrowMatrix = 2048;
+    constexpr int64_t kStretch = 256;
+    const int64_t wanted = state.size(0) > kNarrowMatrix ? kStretch : kNarrowMatrix;
+    stretch_ = {.first = stretch_.end(), .count = 0};
+    std::vector<Tensor> feedback;
+    for (; index < panels_.size() && stretch_.count < wanted; ++index) {
+      stretch_.count += panels_[index].count;
+      if (stretch_.first > 0) feedback.push_back(feedback_into(columns_, stretch_.before(), panels_[index]));
+    }
+    if (stretch_.first > 0) from_afar_ = at::cat(feedback, 1).t().mm(stretch_.before().of(state, 0));
+  }
+
+  const Metric& columns_;
+  const std::vector<Span>& panels_;
+  Span stretch_{.first = 0, .count = 0};
+  Tensor from_afar_;  // [stretch, rows]
+};
 
 /// Rounds the panels of one matrix, band by band.
 class PanelRounder {
  public:
   PanelRounder(Rounder& rounder, const Metric& rows, const Tiling& tiling)
       : rounder_(rounder), rows_(rows), bands_(bands_of(rows, tiling)) {
-    for (const Span& band : bands_) feedback_.push_back(band.first > 0 ? feedback_into(rows, band) : Tensor());
+    for (const Span& band : bands_)
+      feedback_.push_back(band.first > 0 ? feedback_into(rows, band.before(), band) : Tensor());
   }
 
   /// `panel` has all rows. Returns its target less the stored values, and in `own` the part of that which each
@@ -111,21 +151,20 @@ Swept sweep(const Tensor& weights, const Metric& columns, const Metric& rows, co
                            .contiguous()
                            .index_select(0, columns.order);
   const Tensor row_losses = at::zeros_like(costs);
-  const bool feeds = columns.feedback.defined();
-  for (const Span& panel : panels_of(columns, tiling)) {
+  const std::vector<Span> panels = panels_of(columns, tiling);
+  PanelTargets targets(columns, panels);
+  for (size_t index = 0; index < panels.size(); ++index) {
     check_for_stop();
-    const Tensor own_weights = panel.of(state, 0);
+    const Span panel = panels[index];
     const Tensor identity = at::eye(panel.count, weights.options());
-    const Tensor within = feeds ? panel.square_of(columns.feedback).contiguous() : identity;
-    const Tile tile{.target = feeds && panel.first > 0 ? at::addmm(own_weights, feedback_into(columns, panel).t(),
-                                                                   panel.before().of(state, 0))
-                                                       : own_weights.clone(),
+    const Tensor within = columns.feedback.defined() ? panel.square_of(columns.feedback).contiguous() : identity;
+    const Tile tile{.target = targets.next(index, state),
                     .feedback = strict ? within : identity,
                     .pivots = panel.of(columns.pivots, 0),
                     .columns = panel.of(columns.order, 0),
                     .rows = rows.order};
     Tensor own_errors;
-    own_weights.sub_(tile.target).add_(panel_rounder.errors(tile, own_errors));
+    panel.of(state, 0).sub_(tile.target).add_(panel_rounder.errors(tile, own_errors));
     row_losses.addmv_(within.t().mm(own_errors).square_().t(), tile.pivots);
   }
   return {.encoded = rounder->finish(),

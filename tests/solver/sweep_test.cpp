@@ -109,6 +109,21 @@ TEST(Sweep, GroupsAlongTheInputsAgreeWithPlainGptq) {
   EXPECT_GT(share_equal(decode(swept.encoded), expected), 0.97);
 }
 
+// The factorisation then takes two blocks, and the sweep several stretches. Only if both are right is the loss of the
+// stored weights the sum of each one's own rounding error times its pivot.
+TEST(Sweep, FeedsEveryErrorThroughAWideMatrix) {
+  constexpr int64_t kWidth = 2600;
+  Random random(7);
+  const Tensor common = random.normal({kWidth, 300}) * 0.2;
+  const Tensor covariance = (random.uniform({kWidth}) + 0.5).diag().addmm(common, common.t());
+  const Tensor weights = random.normal({16, kWidth});
+  const Swept swept = solve(weights, covariance, *find_grid("ragged4-g48"), {});
+  const double loss = true_loss(weights - decode(swept.encoded), at::eye(16), covariance);
+  EXPECT_NEAR(swept.loss / loss, 1, 1e-3);
+  const Tensor nearest = decode(round_to_nearest(weights, *find_grid("ragged4-g48")).encoded);
+  EXPECT_LT(loss, 0.5 * true_loss(weights - nearest, at::eye(16), covariance));
+}
+
 TEST(Sweep, ReportsTheLossOfWhatItStores) {
   Random random(3);
   const Tensor weights = random.normal({128, 256});
