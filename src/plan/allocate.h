@@ -11,8 +11,7 @@ struct Option {
   double loss = 0;
 };
 
-/// One option of each list, by index, within `budget` bytes: from the smallest ones, it keeps taking the step that
-/// buys most for each byte, until none fits.
+/// One option of each list, by index, with about the least loss that `budget` bytes allow.
 std::vector<size_t> allocate(const std::vector<std::vector<Option>>& lists, int64_t budget);
 
 }  // namespace chmc

@@ -22,12 +22,15 @@ class LossModel {
     const Trial& trial = trial_of(grid, group > 0 ? kTrialColumns : spec.columns());
     const auto found = sensitivities_.find(spec.name);
     if (found == sensitivities_.end()) return trial.loss_per_weight * static_cast<double>(spec.count());
-    return trial.loss_per_exposure * found->second.exposure.at(group);
+    return trial.loss_per_exposure * found->second.exposure.at(group) * (spec.block < 0 ? kTableShare : 1);
   }
 
  private:
   static constexpr int64_t kTrialColumns = 512;
   static constexpr int64_t kTrialRows = 64;
+  /// The columns of the embedding and head are not folded, so a few hold most of the exposure, and the scale search
+  /// fits those closely. Sweeps have lost 0.1 to 0.45 of the prediction; a share that low is untried.
+  static constexpr double kTableShare = 0.75;
 
   struct Trial {
     double loss_per_weight;

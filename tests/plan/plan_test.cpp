@@ -254,6 +254,13 @@ RC_GTEST_PROP(Allocate, IsWithinOneStepOfBruteForce, ()) {
   }
 }
 
+// The small steps each buy more for a byte, but taking three of them would leave no room for the large one.
+TEST(Allocate, GivesUpSmallStepsForALargeOne) {
+  std::vector<std::vector<Option>> lists(3, {{.bytes = 0, .loss = 2}, {.bytes = 1, .loss = 0}});
+  lists.push_back({{.bytes = 0, .loss = 10}, {.bytes = 10, .loss = 0}});
+  EXPECT_THAT(allocate(lists, 12), testing::ElementsAre(1, 1, 0, 1));
+}
+
 TEST(Recipe, AFileBuildsOnItsBaseAndSettingsComeLast) {
   const TemporaryFolder folder;
   write_file(folder / "mine.json", R"({"base": "study", "damping": 0.1, "power_iterations": 7})");
