@@ -25,6 +25,12 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
+std::string without_separators(std::string_view name) {
+  std::string letters = lower_case(name);
+  std::erase_if(letters, [](char letter) { return letter == '_' || letter == '-'; });
+  return letters;
+}
+
 }  // namespace
 
 std::string lower_case(std::string_view text) {
@@ -35,8 +41,9 @@ std::string lower_case(std::string_view text) {
 
 void refuse_unknown(std::string_view kind, std::string_view name, const std::vector<std::string>& known) {
   const std::string_view shown = name.substr(0, 100);
-  const auto nearest = std::ranges::min_element(
-      known, {}, [&](const std::string& other) { return edit_distance(lower_case(shown), lower_case(other)); });
+  const auto nearest = std::ranges::min_element(known, {}, [&](const std::string& other) {
+    return edit_distance(without_separators(shown), without_separators(other));
+  });
   if (nearest == known.end()) refuse("unknown {} '{}'", kind, shown);
   refuse("unknown {} '{}'; did you mean '{}'? (known: {})", kind, shown, *nearest, fmt::join(known, ", "));
 }

@@ -198,7 +198,9 @@ Json Job::identity(const Tensor& tokens, const Plan& plan) const {
   for (const PlannedMatrix& matrix : plan.matrices)
     matrices.push_back({describe_layer(matrix).grid, matrix.rank, matrix.bytes});
   workers().expect_same(json_line(matrices), "the planned grids");
-  return {model_identity, token_digest(tokens), recipe.keys(), options.seed, matrices, plan.flexible_bytes};
+  constexpr int kRunLayout =
+      2;  // Raise it when the files of a run's folder change, so that older ones are not resumed.
+  return {kRunLayout, model_identity, token_digest(tokens), recipe.keys(), options.seed, matrices, plan.flexible_bytes};
 }
 
 }  // namespace chmc

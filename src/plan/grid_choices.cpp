@@ -34,7 +34,8 @@ class Chooser {
   std::vector<GridPtr> only(const std::string& name, const TensorSpec& spec) {
     GridPtr grid = find(name);
     if (!format_.holds(grid->name()))
-      refuse("this format cannot hold the grid {}; a .chmc file holds every grid", grid->name());
+      refuse("this format cannot hold the grid {}; a .gguf file holds llama.cpp's types, and a .chmc file every grid",
+             grid->name());
     if (kind_ == FormatKind::kGguf) {
       const std::string fitting = gguf_fallback_type(grid->name(), spec.columns());
       note(fmt::format("rows of {} weights do not fit {}, and are {}", spec.columns(), grid->name(),

@@ -79,8 +79,9 @@ void set_budget(PlanRequest& request, const SizeOptions& size, bool named_by_use
   const std::string smallest = size.bytes ? fmt::format("--size {} ({})", least + outside, size_text(least + outside))
                                           : fmt::format("--bpw {}", least_bpw);
   if (named_by_user) {
+    const char* const elsewhere = request.has_flexible() ? "" : "; a .chmc file goes down to about 1.5 bits";
     refuse("that size is too small: the least that this model takes in this format is {}{}", smallest,
-           std::ranges::any_of(request.items, &PlanItem::low_rank) ? ", or less with --set low_rank=false" : "");
+           std::ranges::any_of(request.items, &PlanItem::low_rank) ? ", or less with --set low_rank=false" : elsewhere);
   }
   spdlog::warn("this model's shapes do not allow the default size; taking the smallest, {}", smallest);
   request.budget = least;

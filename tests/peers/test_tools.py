@@ -95,6 +95,8 @@ def test_a_missed_limit_exits_with_3_and_still_prints_the_result():
         ("eval-ppl model --text text.txt --max-kl 1", "--reference"),
         ("bpw model --tensor-parallel 0", "--tensor-parallel"),
         ("sweep text.txt -o out", "text.txt"),
+        ("eval-ppl model --reference model --max-kl 0,05", "a point for decimals"),
+        ("quantize model -o out.gguf --type q4km", "did you mean 'Q4_K_M'"),
     ],
 )
 def test_bad_input_exits_with_2_and_one_line_and_changes_nothing(command, cause):

@@ -55,6 +55,9 @@ void Tool::option(const std::string& names, const std::string& kind, T& value, c
   CLI::Option* added = app_->add_option(names, value, help)->type_name(kind)->allow_extra_args(false)->group(section_);
   if constexpr (!std::is_same_v<T, std::string> && !std::is_same_v<T, std::vector<std::string>>) {
     added->check([](const std::string& text) {
+      // CLI11 drops commas, and would read 0,05 as 5.
+      if (std::is_same_v<T, std::optional<double>> && text.find(',') != std::string::npos)
+        return "takes a point for decimals, not " + text;
       return text.starts_with('-') || text == "nan" ? "takes a number from 0 up, not " + text : "";
     });
   }
@@ -96,16 +99,15 @@ int Tool::run(int argc, char** argv, const std::function<Outcome()>& job) {
   std::signal(SIGINT, stop_on_signal);
   std::signal(SIGTERM, stop_on_signal);
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, as a full disk does.
-  const auto complain_early = [&](const std::string& message) {
-    std::cerr << app_->get_name() << ": error: " << message << "; see --help\n";
-    return kBadInput;
-  };
   try {
     app_->parse(argc, argv);
   } catch (const CLI::Success& request) {
     return app_->exit(request);
   } catch (const std::exception& error) {
-    return complain_early(error.what());
+    const std::string lead = app_->get_name() + ": ";  // Some of CLI11's messages have it already.
+    const std::string_view message = error.what();
+    std::cerr << lead << "error: " << message.substr(message.starts_with(lead) ? lead.size() : 0) << "; see --help\n";
+    return kBadInput;
   }
   try {
     const Outcome outcome = job();
