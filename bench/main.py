@@ -96,6 +96,17 @@ def read_results(rows: list[Row], folder: Path, settings: object) -> dict[str, F
     return {name: record["figures"] for name, record in records.items() if record["settings"] == settings}
 
 
+def draw(context: Context, suite: str, settings: object) -> None:
+    """The curve of .chmc files goes beside whatever the quality suite has measured."""
+    rows: list[Row] = []
+    results: dict[str, Figures] = {}
+    for name in ["quality", suite] if suite == "chmc" else [suite]:
+        known = list(SUITES[name](context))
+        results |= read_results(known, context.folder / name, settings)
+        rows += [row for row in known if row.name in results]
+    report.plot(context.folder.name, rows, results, PLOTTED_SIZE[suite], context.folder / f"{suite}.svg")
+
+
 def main() -> int:
     options = parse_options()
     context = make_context(options)
@@ -116,7 +127,7 @@ def main() -> int:
         rows = [row for row in rows if row.name in results]
         write_json(folder.with_suffix(".json"), {"settings": settings, suite: results})
         if suite in PLOTTED_SIZE:
-            report.plot(context.folder.name, rows, results, PLOTTED_SIZE[suite], folder.with_suffix(".svg"))
+            draw(context, suite, settings)
         if not options.json:
             print(f"## {suite}: {options.model}\n\n{report.table(rows, results)}\n", flush=True)
     if options.json:
