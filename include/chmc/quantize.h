@@ -20,6 +20,7 @@ struct SizeOptions {
   std::vector<std::string> layers;  // REGEX=GRID or REGEX=keep; the last match holds
   int64_t tensor_parallel = 1;
   int64_t split_bytes = 0;  // the most in one shard; 0 for the format's default
+  bool zero_points = false;  // a folder's groups each have one
 };
 
 struct CalibrationOptions {
@@ -27,7 +28,8 @@ struct CalibrationOptions {
   std::string field;  // of records
   std::optional<int64_t> samples;
   std::optional<int64_t> length;
-  std::optional<uint64_t> data_seed;  // moves the windows
+  std::optional<uint64_t> data_seed;    // moves the windows
+  std::vector<std::string> more_files;  // read after `file`
 };
 
 struct QuantizeOptions {
@@ -47,6 +49,8 @@ struct QuantizeOptions {
   /// Share the job with the other processes of an MPI launcher; once in a process. An error then ends them all.
   bool mpi = false;
   Runtime runtime;
+  /// Allow changes of basis inside the model. They lower the loss, but the original's LoRA adapters no longer fit.
+  bool rescale = false;
 };
 
 /// One matrix of a plan or of an output.

@@ -5,25 +5,12 @@
 
 #include "chmc/quantize.h"
 #include "hub/hub.h"
+#include "pipeline/texts.h"
 #include "pipeline/work_folder.h"
 #include "plan/plan.h"
 #include "text/tokenizer.h"
 
 namespace chmc {
-
-/// The calibration windows, before any are sampled.
-struct CalibrationPlan {
-  Tensor given;  // [windows, length]; no rows without a text
-  int64_t sampled = 0;
-
-  int64_t length() const { return given.size(1); }
-  int64_t windows() const { return given.size(0) + sampled; }
-  int64_t tokens() const { return windows() * length(); }
-
-  /// A few long samples would cover few subjects, so each sampled window is joined from this many texts.
-  int64_t pieces() const;
-  int64_t piece_length() const { return ceil_divide(length(), pieces()); }
-};
 
 /// What a job is expected to take.
 struct Needs {

@@ -17,10 +17,10 @@
 namespace chmc {
 namespace {
 
-constexpr int64_t kMostReportTokens = 16384;
-
 std::vector<fs::path> input_paths(const QuantizeOptions& options) {
-  return {options.model, options.calibration.file, options.report_text, options.recipe, options.work_folder};
+  std::vector<fs::path> paths = text_paths(options);
+  paths.insert(paths.end(), {options.model, options.recipe, options.work_folder});
+  return paths;
 }
 
 /// Each worker has its own, whether or not they share a disk.
@@ -37,12 +37,9 @@ struct CheckedRun {
       : job(options, format_kind(Destination(options.output, options.force, input_paths(options)).path()), parts),
         destination(options.output, options.force, paths_of(job.model, options.model)),
         work_path(work_path_of(options, destination.path())) {
-    if (options.calibration.file == "-" && options.report_text == "-") refuse("standard input can serve only one text");
     job.prepare();
     if (workers().leads() && options.report && !options.report_text.empty()) {
-      report_windows = text_windows(
-          job.model,
-          {.file = options.report_text, .field = options.calibration.field, .max_tokens = kMostReportTokens});
+      report_windows = report_text_windows(job.model, options);
     }
     first_guess = describe_sizes(make_plan(job.request, {}));
     const int64_t output_bytes = first_guess.file_bytes.value_or(0);

@@ -1,0 +1,38 @@
+#pragma once
+// The user's texts, as a quantization reads them.
+
+#include <vector>
+
+#include "base/files.h"
+#include "chmc/quantize.h"
+#include "plan/recipe.h"
+#include "scoring/windows.h"
+
+namespace chmc {
+
+/// The calibration windows, before any are sampled.
+struct CalibrationPlan {
+  Tensor given;  // [windows, length]; no rows without a text
+  int64_t sampled = 0;
+
+  int64_t length() const { return given.size(1); }
+  int64_t windows() const { return given.size(0) + sampled; }
+  int64_t tokens() const { return windows() * length(); }
+
+  /// A few long samples would cover few subjects, so each sampled window is joined from this many texts.
+  int64_t pieces() const;
+  int64_t piece_length() const { return ceil_divide(length(), pieces()); }
+};
+
+CalibrationPlan plan_calibration(const Model& model, const CalibrationOptions& options, const Recipe& recipe);
+
+/// Refuses to read standard input twice, or on several workers.
+void check_standard_input(const QuantizeOptions& options, int workers);
+
+/// The start of options.report_text, for the closing report.
+std::vector<Window> report_text_windows(const Model& model, const QuantizeOptions& options);
+
+/// Those that the options name; some may be empty.
+std::vector<fs::path> text_paths(const QuantizeOptions& options);
+
+}  // namespace chmc
