@@ -168,7 +168,7 @@ Encoded split_parts(const Entry& entry) {
 
 std::string join_files(const Files& files) {
   std::string joined;
-  append_file(joined, "config.json", pretty_json(files.config));
+  append_file(joined, "config.json", python_json(files.config));
   for (const auto& [name, contents] : files.side_files) {
     check_file_name(name);
     append_file(joined, name, contents);
