@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <span>
 
 #include "base/check.h"
 #include "base/json.h"
@@ -51,6 +52,22 @@ Templates templates_in_config(const SideFiles& files, const std::string& name) {
   }
 }
 
+/// The first of the messages that the template's family would leave out, or else their number.
+size_t first_lost_message(const std::string& jinja, const std::vector<Message>& messages) {
+  std::vector<Message> marked;
+  marked.reserve(messages.size());
+  for (const Message& message : messages) {
+    marked.push_back({.role = message.role, .content = fmt::format("@{}@", marked.size())});
+  }
+  const std::string text = apply_chat_template(jinja, marked).value_or("");
+  size_t index = 0;
+  for (size_t offset = 0; index < marked.size(); ++index) {
+    offset = text.find(marked[index].content, offset);
+    if (offset == std::string::npos) break;
+  }
+  return index;
+}
+
 }  // namespace
 
 Templates chat_templates(const SideFiles& files) {
@@ -76,6 +93,18 @@ std::optional<std::string> apply_chat_template(const std::string& jinja, const s
   std::string text(size, '\0');
   write(text.data(), size);
   return text;
+}
+
+std::optional<std::string> lay_out_whole_chat(const std::string& jinja, std::vector<Message> messages) {
+  for (Message& message : messages) std::erase(message.content, '\0');  // The formatter takes C strings.
+  for (size_t lost = 0; (lost = first_lost_message(jinja, messages)) < messages.size();) {
+    const std::string role = messages[lost].role;
+    if (role == "user") return std::nullopt;
+    for (Message& message : std::span(messages).subspan(lost)) {
+      if (message.role == role) message.role = "user";
+    }
+  }
+  return apply_chat_template(jinja, messages);
 }
 
 std::optional<std::string> chat_opening(const SideFiles& files) {

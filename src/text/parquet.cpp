@@ -1,128 +1,198 @@
 #include "text/parquet.h"
 
+#include <arrow/array.h>
 #include <arrow/buffer.h>
+#include <arrow/extension_type.h>
+#include <arrow/io/file.h>
 #include <arrow/io/memory.h>
-#include <parquet/column_reader.h>
+#include <arrow/memory_pool.h>
+#include <arrow/record_batch.h>
+#include <arrow/scalar.h>
+#include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
 #include <parquet/file_reader.h>
 #include <parquet/metadata.h>
 #include <parquet/schema.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <utility>
 
 #include "base/check.h"
-#include "text/corpus.h"
+#include "base/progress.h"
+#include "text/text_limits.h"
 
 namespace chmc {
 namespace {
 
-/// Reads one leaf column of strings row by row. Parquet stores a list as its items, each with a level that
-/// says whether it starts a row.
-class StringColumn {
+constexpr int64_t kRowsAtOnce = 32;
+/// For the pages and the rows being decoded. A few bytes of a file can stand for any number of either.
+constexpr int64_t kMaxParquetMemory = int64_t{1} << 30;
+/// On each list in the footer. The library follows the schema's nesting by recursion, before it can be checked.
+constexpr int32_t kMaxFooterItems = 1 << 14;
+
+/// Turns the values of one row into JSON.
+class RowConverter {
  public:
-  StringColumn(parquet::RowGroupReader& group, int leaf)
-      : reader_(std::static_pointer_cast<parquet::ByteArrayReader>(group.Column(leaf))) {
-    advance();
-  }
+  explicit RowConverter(const std::string& place) : place_(place) {}
 
-  bool at_end() const { return at_end_; }
-
-  /// The next row's items. A null, and the stand-in for an empty list, are null.
-  Json::array_t next_row() {
-    Json::array_t row;
-    size_t bytes = 0;
-    do {
-      bytes += sizeof(Json) + (item_.is_string() ? item_.get<std::string_view>().size() : 0);
-      if (bytes > kMaxCorpusBytes) throw parquet::ParquetException("a row is longer than the limit on text");
-      row.push_back(std::exchange(item_, nullptr));
-      advance();
-    } while (!at_end_ && repetition_ > 0);
-    return row;
+  Json convert(const arrow::Array& array, int64_t index) {
+    if (++values_ > kMaxTextRecordValues)
+      refuse("{} passes the limit of {} values in a record", place_, kMaxTextRecordValues);
+    if (array.IsNull(index)) return {};
+    switch (array.type_id()) {
+      case arrow::Type::STRING:
+      case arrow::Type::BINARY:
+        return text<arrow::BinaryArray>(array, index);
+      case arrow::Type::LARGE_STRING:
+      case arrow::Type::LARGE_BINARY:
+        return text<arrow::LargeBinaryArray>(array, index);
+      case arrow::Type::STRING_VIEW:
+      case arrow::Type::BINARY_VIEW:
+        return text<arrow::BinaryViewArray>(array, index);
+      case arrow::Type::LIST:
+        return list<arrow::ListArray>(array, index);
+      case arrow::Type::LARGE_LIST:
+        return list<arrow::LargeListArray>(array, index);
+      case arrow::Type::FIXED_SIZE_LIST:
+        return list<arrow::FixedSizeListArray>(array, index);
+      case arrow::Type::MAP:
+        return map(static_cast<const arrow::MapArray&>(array), index);
+      case arrow::Type::STRUCT:
+        return object(static_cast<const arrow::StructArray&>(array), index);
+      case arrow::Type::DICTIONARY: {
+        const auto& coded = static_cast<const arrow::DictionaryArray&>(array);
+        return convert(*coded.dictionary(), coded.GetValueIndex(index));
+      }
+      case arrow::Type::EXTENSION: {
+        const auto& extension = static_cast<const arrow::ExtensionArray&>(array);
+        const Json stored = convert(*extension.storage(), index);
+        const bool is_json = extension.extension_type()->extension_name() == "arrow.json" && stored.is_string();
+        return is_json ? parse_json(stored.get<std::string_view>(), place_) : stored;
+      }
+      default:
+        return scalar(array, index);
+    }
   }
 
  private:
-  void advance() {
-    int16_t definition = 0;
-    int64_t values = 0;
-    parquet::ByteArray value;
-    at_end_ = !reader_->HasNext() || reader_->ReadBatch(1, &definition, &repetition_, &value, &values) == 0;
-    if (values > 0) item_ = std::string(std::string_view(value));
+  template <typename Strings>
+  Json text(const arrow::Array& array, int64_t index) {
+    const std::string_view view = static_cast<const Strings&>(array).GetView(index);
+    bytes_ += view.size();
+    if (bytes_ >= kMaxTextRecordBytes)
+      refuse("{} reaches the limit of {} MiB on a record", place_, kMaxTextRecordBytes >> 20);
+    return view;
   }
 
-  std::shared_ptr<parquet::ByteArrayReader> reader_;
-  Json item_;
-  int16_t repetition_ = 0;
-  bool at_end_ = false;
+  template <typename Lists>
+  Json list(const arrow::Array& array, int64_t index) {
+    const auto& lists = static_cast<const Lists&>(array);
+    Json items = Json::array();
+    for (int64_t item = 0; item < lists.value_length(index); ++item) {
+      items.push_back(convert(*lists.values(), lists.value_offset(index) + item));
+    }
+    return items;
+  }
+
+  Json map(const arrow::MapArray& maps, int64_t index) {
+    Json members = Json::object();
+    for (int64_t item = maps.value_offset(index); item < maps.value_offset(index + 1); ++item) {
+      const Json key = convert(*maps.keys(), item);
+      members[key.is_string() ? key.get<std::string>() : json_line(key)] = convert(*maps.items(), item);
+    }
+    return members;
+  }
+
+  Json object(const arrow::StructArray& structs, int64_t index) {
+    Json members = Json::object();
+    for (int field = 0; field < structs.num_fields(); ++field) {
+      members[structs.type()->field(field)->name()] = convert(*structs.field(field), index);
+    }
+    return members;
+  }
+
+  /// Numbers and truth values as they are; dates and the like are no text, and count as null.
+  static Json scalar(const arrow::Array& array, int64_t index) {
+    if (!arrow::is_numeric(array.type_id()) && array.type_id() != arrow::Type::BOOL) return {};
+    PARQUET_ASSIGN_OR_THROW(const auto value, array.GetScalar(index));
+    const Json number = Json::parse(value->ToString(), nullptr, /*allow_exceptions=*/false);
+    return number.is_discarded() ? Json() : number;
+  }
+
+  const std::string& place_;
+  size_t values_ = 0;
+  size_t bytes_ = 0;
 };
 
-/// The leaf columns that hold a top-level column's strings.
-struct Leaves {
-  int text;
-  std::optional<int> role;
-};
+void check_schema_depth(const parquet::schema::Node& node, int depth, std::string_view origin) {
+  if (depth > kMaxJsonDepth) refuse("{} nests deeper than {} levels", origin, kMaxJsonDepth);
+  if (!node.is_group()) return;
+  const auto& group = static_cast<const parquet::schema::GroupNode&>(node);
+  for (int field = 0; field < group.field_count(); ++field) check_schema_depth(*group.field(field), depth + 1, origin);
+}
 
-std::optional<Leaves> find_leaves(const parquet::SchemaDescriptor& schema, const std::string& name) {
-  std::optional<int> role;
-  std::optional<int> content;
-  std::optional<int> strings;
-  int count = 0;
+std::vector<int> needed_leaves(const parquet::SchemaDescriptor& schema, const Records& records) {
+  std::vector<std::string> names(schema.group_node()->field_count());
+  for (int i = 0; i < std::ssize(names); ++i) names[i] = schema.group_node()->field(i)->name();
+  const std::vector<std::string> needed = records.needed_columns(names);
+  std::vector<int> leaves;
   for (int leaf = 0; leaf < schema.num_columns(); ++leaf) {
-    if (schema.GetColumnRoot(leaf)->name() != name) continue;
-    ++count;
-    const parquet::ColumnDescriptor& column = *schema.Column(leaf);
-    if (column.physical_type() != parquet::Type::BYTE_ARRAY || column.max_repetition_level() > 1) continue;
-    strings = leaf;
-    if (column.name() == "role") role = leaf;
-    if (column.name() == "content") content = leaf;
+    if (std::ranges::count(needed, schema.GetColumnRoot(leaf)->name()) > 0) leaves.push_back(leaf);
   }
-  if (count == 1 && strings) return Leaves{.text = *strings};
-  if (role && content) return Leaves{.text = *content, .role = role};
-  return std::nullopt;
+  return leaves;
 }
 
-Json to_messages(const Json::array_t& roles, const Json::array_t& contents) {
-  if (roles.size() != contents.size()) throw parquet::ParquetException("a row's roles and contents differ in number");
-  Json messages = Json::array();
-  for (size_t i = 0; i < roles.size(); ++i) {
-    if (!roles[i].is_null() || !contents[i].is_null())
-      messages.push_back({{"role", roles[i]}, {"content", contents[i]}});
+std::unique_ptr<parquet::arrow::FileReader> open_table(const std::string& path, TextInput& input,
+                                                       arrow::MemoryPool& pool) {
+  std::shared_ptr<arrow::io::RandomAccessFile> source;
+  if (is_read_once(path)) {
+    source = std::make_shared<arrow::io::BufferReader>(arrow::Buffer::FromString(input.all_bytes()));
+  } else {
+    PARQUET_ASSIGN_OR_THROW(source, arrow::io::ReadableFile::Open(path, &pool));
   }
-  return messages;
+  // These settings read a page at a time, where the defaults read a whole group of rows.
+  parquet::ReaderProperties pages(&pool);
+  pages.enable_buffered_stream();
+  pages.set_thrift_container_size_limit(kMaxFooterItems);
+  parquet::ArrowReaderProperties rows(/*use_threads=*/false);
+  rows.set_pre_buffer(false);
+  rows.set_batch_size(kRowsAtOnce);
+  auto file = parquet::ParquetFileReader::Open(source, pages);
+  check_schema_depth(*file->metadata()->schema()->group_node(), 0, input.origin());
+  PARQUET_ASSIGN_OR_THROW(auto table, parquet::arrow::FileReader::Make(&pool, std::move(file), rows));
+  return table;
 }
 
-void read_group(parquet::RowGroupReader& group, const Leaves& leaves, const std::function<void(const Json&)>& sink) {
-  StringColumn texts(group, leaves.text);
-  std::optional<StringColumn> roles;
-  if (leaves.role) roles.emplace(group, *leaves.role);
-  while (!texts.at_end()) {
-    Json::array_t row = texts.next_row();
-    const Json record = roles ? to_messages(roles->next_row(), row) : Json(std::move(row));
-    sink(record);
+void read_rows(parquet::arrow::FileReader& table, const std::string& origin, Records& records) {
+  const std::vector<int> leaves = needed_leaves(*table.parquet_reader()->metadata()->schema(), records);
+  int64_t number = 0;
+  for (int group = 0; group < table.num_row_groups(); ++group) {
+    PARQUET_ASSIGN_OR_THROW(const auto batches, table.GetRecordBatchReader({group}, leaves));
+    for (const auto& next : *batches) {
+      check_for_stop();
+      PARQUET_THROW_NOT_OK(next.status());
+      PARQUET_ASSIGN_OR_THROW(const auto rows, (*next)->ToStructArray());
+      for (int64_t row = 0; row < rows->length(); ++row) {
+        const std::string place = fmt::format("{}, row {}", origin, ++number);
+        records.add(RowConverter(place).convert(*rows, row), place);
+        if (records.done()) return;
+      }
+    }
   }
 }
 
 }  // namespace
 
-void read_parquet_column(std::string_view bytes, std::string_view origin, const ColumnChooser& choose,
-                         const std::function<void(const Json&)>& sink) {
+void read_parquet_records(const std::string& path, TextInput& input, Records& records) {
+  arrow::ProxyMemoryPool counted(arrow::system_memory_pool());
+  arrow::CappedMemoryPool pool(&counted, kMaxParquetMemory);
   try {
-    const auto file = parquet::ParquetFileReader::Open(
-        std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(bytes)));
-    const parquet::SchemaDescriptor& schema = *file->metadata()->schema();
-    std::vector<std::string> names(schema.group_node()->field_count());
-    for (int i = 0; i < std::ssize(names); ++i) names[i] = schema.group_node()->field(i)->name();
-    const std::string name = choose(names);
-    const auto leaves = find_leaves(schema, name);
-    if (!leaves) refuse("{}: the column {:?} holds neither text nor chat messages", origin, name);
-    for (int group = 0; group < file->metadata()->num_row_groups(); ++group) {
-      read_group(*file->RowGroup(group), *leaves, sink);
-    }
+    read_rows(*open_table(path, input, pool), input.origin(), records);
   } catch (const parquet::ParquetException& error) {
     const std::string_view message = error.what();
-    refuse("{} cannot be read as Parquet: {}", origin, message.substr(0, message.find('\n')));
+    refuse("{} cannot be read as Parquet: {}", input.origin(), message.substr(0, message.find('\n')));
   }
 }
 

@@ -12,8 +12,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
 /// How files that are given by mistake start, and what to say about them.
 constexpr auto kOtherFormats = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"\xFF\xFE", "is UTF-16 or UTF-32; save it as UTF-8"},
@@ -21,15 +19,17 @@ constexpr auto kOtherFormats = std::to_array<std::pair<std::string_view, std::st
     {"\0\0\xFE\xFF"sv, "is UTF-32; save it as UTF-8"},
     {"\x1F\x8B", "is compressed with gzip; unpack it first"},
     {"\x28\xB5\x2F\xFD", "is compressed with zstd; unpack it first"},
+    {"\xFD\x37zXZ", "is compressed with xz; unpack it first"},
+    {"BZh91AY&SY", "is compressed with bzip2; unpack it first"},
+    {"\xFF\xFF\xFF\xFF", "is an Arrow stream; write the data set out with its to_parquet()"},
+    {"ARROW1\0"sv, "is an Arrow file; write the table out as Parquet"},
+    {"%PDF-", "is a PDF; give its text, as `pdftotext` writes it"},
     {"PK\x03\x04", "is a zip archive or an office document; give the text inside it"},
     {"version https://git-lfs.github.com/spec/", "is a Git LFS pointer; fetch the file with `git lfs pull`"},
 });
 
-void refuse_unless_text(std::string_view bytes, std::string_view origin) {
-  for (const auto& [start, complaint] : kOtherFormats) {
-    if (bytes.starts_with(start)) refuse("{} {}", origin, complaint);
-  }
-  const auto line_of = [&](size_t offset) { return std::ranges::count(bytes.substr(0, offset), '\n') + 1; };
+void refuse_unless_text(std::string_view bytes, std::string_view origin, int64_t first_line) {
+  const auto line_of = [&](size_t offset) { return std::ranges::count(bytes.substr(0, offset), '\n') + first_line; };
   if (const size_t zero = bytes.find('\0'); zero != std::string_view::npos) {
     refuse("{} is binary or UTF-16, not UTF-8 text: line {} has a zero byte", origin, line_of(zero));
   }
@@ -50,9 +50,16 @@ void use_unix_line_ends(std::string& text) {
 }  // namespace
 
 std::string plain_text(std::string bytes, std::string_view origin) {
-  refuse_unless_text(bytes, origin);
+  for (const auto& [start, complaint] : kOtherFormats) {
+    if (bytes.starts_with(start)) refuse("{} {}", origin, complaint);
+  }
   if (bytes.starts_with(kByteOrderMark)) bytes.erase(0, kByteOrderMark.size());
-  use_unix_line_ends(bytes);
+  return later_plain_text(std::move(bytes), origin, 1);
+}
+
+std::string later_plain_text(std::string bytes, std::string_view origin, int64_t first_line) {
+  refuse_unless_text(bytes, origin, first_line);
+  if (bytes.find('\r') != std::string::npos) use_unix_line_ends(bytes);
   return bytes;
 }
 

@@ -3,154 +3,126 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdint>
-#include <optional>
+#include <iterator>
 #include <span>
-#include <utility>
-#include <vector>
 
 #include "base/check.h"
-#include "base/json.h"
-#include "text/chat.h"
-#include "text/corpus.h"
-#include "text/parquet.h"
-#include "text/unicode.h"
+#include "text/conversation.h"
+#include "text/fields.h"
+#include "text/layouts.h"
 
 namespace chmc {
 namespace {
 
 constexpr size_t kMaxFieldsShown = 20;
 
-/// A message's content is a string, null beside a tool call, or a list of parts of which some are text.
-std::string content_text(const Json& content) {
-  if (content.is_null()) return "";
-  if (!content.is_array()) return content.get<std::string>();
-  std::string text;
-  for (const Json& part : content) text += part.is_string() ? part.get<std::string>() : part.value("text", "");
-  return text;
-}
-
-/// Gathers the text of one file's records. `place` names a record in messages.
-class Joiner {
- public:
-  explicit Joiner(const RecordOptions& options) : options_(options) {}
-
-  std::string choose_field(const std::vector<std::string>& names, std::string_view place) const {
-    using Names = std::vector<std::string_view>;
-    const Names wanted = options_.field.empty() ? Names{"text", "messages"} : Names{options_.field};
-    const auto found = std::ranges::find_first_of(wanted, names);
-    if (found != wanted.end()) return std::string(*found);
-    if (names.empty()) refuse("{} has no fields", place);
-    refuse("{} has no field {:?}; choose with --field from {:?}{}", place, fmt::join(wanted, " or "),
-           fmt::join(std::span(names).first(std::min(names.size(), kMaxFieldsShown)), ", "),
-           names.size() > kMaxFieldsShown ? ", ..." : "");
+/// The list of records that an object is wrapped around, if it is.
+const Json* wrapped_records(const Json& object) {
+  for (const auto& item : object.items()) {
+    const Json& list = item.value();
+    if (!is_wrapper_key(item.key()) || !list.is_array()) continue;
+    if (list.empty() || list[0].is_string() || list[0].is_object() || list[0].is_null() || is_chat(list[0]))
+      return &list;
   }
-
-  /// A JSON document or line: one record, or a list of them.
-  void add_records(const Json& value, std::string_view place) {
-    if (!value.is_array() || is_chat(value)) {
-      add_record(value, place);
-      return;
-    }
-    for (size_t i = 0; i < value.size(); ++i) add_record(value[i], fmt::format("{}, record {}", place, i + 1));
-  }
-
-  void add_value(const Json& value, std::string_view place) {
-    if (is_chat(value)) {
-      append(chat_text(value, place), place);
-    } else if (value.is_array()) {
-      for (const Json& item : value) add_value(item, place);
-    } else if (value.is_string()) {
-      append(value.get<std::string_view>(), place);
-    } else if (!value.is_null()) {
-      refuse("{}: expected text or messages with a role and a content, found a JSON {}", place, value.type_name());
-    }
-  }
-
-  std::string take() { return std::move(text_); }
-
- private:
-  static bool is_chat(const Json& value) { return value.is_array() && !value.empty() && value[0].contains("role"); }
-
-  void add_record(const Json& record, std::string_view place) {
-    if (!record.is_object()) {
-      add_value(record, place);
-      return;
-    }
-    std::vector<std::string> names;
-    for (const auto& item : record.items()) names.push_back(item.key());
-    const std::string field = choose_field(names, place);
-    add_value(record.at(field), fmt::format("{}, field {:?}", place, field));
-  }
-
-  std::string chat_text(const Json& chat, std::string_view place) {
-    std::vector<Message> messages;
-    try {
-      for (const Json& message : chat) {
-        const Json content = message.contains("tool_calls") ? message.value("content", Json()) : message.at("content");
-        messages.push_back({.role = message.at("role").get<std::string>(), .content = content_text(content)});
-        std::erase(messages.back().content, '\0');  // The formatter takes C strings.
-      }
-    } catch (const Json::exception&) {
-      refuse(R"({}: message {} needs a "role" and a "content" that are text)", place, messages.size() + 1);
-    }
-    if (!template_) template_ = chat_templates(*options_.model_files)["default"];
-    if (template_->empty()) refuse("{} is a chat, and the model has no chat template; give plain text instead", place);
-    auto text = apply_chat_template(*template_, messages);
-    if (!text) refuse("{} is a chat, and the model's chat template is of no known family; give formatted text", place);
-    return std::move(*text);
-  }
-
-  void append(std::string_view text, std::string_view place) {
-    if (find_invalid_utf8(text)) refuse("{} is not valid UTF-8", place);
-    if (std::exchange(started_, true)) text_ += "\n\n";
-    if (text_.size() + text.size() > kMaxCorpusBytes) {
-      refuse("{} holds more than {} GiB of text; give a part of it", options_.origin, kMaxCorpusBytes >> 30);
-    }
-    text_ += text;
-  }
-
-  RecordOptions options_;
-  std::optional<std::string> template_;
-  std::string text_;
-  bool started_ = false;
-};
-
-std::string_view first_line(std::string_view text) { return text.substr(0, text.find('\n')); }
-
-/// JSON Lines files are often named .json, so the contents decide: the first line is a whole value, and more follow.
-bool is_json_lines(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kBlank), text.size()));
-  const std::string_view line = first_line(text);
-  return text.find_first_not_of(kBlank, line.size()) != std::string_view::npos && Json::accept(line);
+  return nullptr;
 }
 
 }  // namespace
 
-std::string join_json_records(std::string_view text, const RecordOptions& options) {
-  Joiner joiner(options);
-  if (!is_json_lines(text)) {
-    joiner.add_records(parse_json(text, options.origin), options.origin);
-    return joiner.take();
+Records::Records(std::string_view field, bool required, RecordText* text)
+    : field_(field), names_(field_names(field)), required_(required && !field.empty()), text_(text) {}
+
+std::optional<std::string> Records::field_in(const Json& record) const {
+  for (const std::string& name : names_) {
+    if (visit_field(record, name, [](const Json& /*holder*/, const Json& /*found*/) {})) return name;
   }
-  for (int64_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = first_line(text);
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (line.find_first_not_of(kBlank) == std::string_view::npos) continue;
-    const std::string place = fmt::format("{}, line {}", options.origin, number);
-    joiner.add_records(parse_json(line, place), place);
-  }
-  return joiner.take();
+  return std::nullopt;
 }
 
-std::string join_parquet_records(std::string_view bytes, const RecordOptions& options) {
-  Joiner joiner(options);
-  int64_t row = 0;
-  read_parquet_column(
-      bytes, options.origin,
-      [&](const std::vector<std::string>& names) { return joiner.choose_field(names, options.origin); },
-      [&](const Json& value) { joiner.add_value(value, fmt::format("{}, row {}", options.origin, ++row)); });
-  return joiner.take();
+void Records::add(const Json& value, const std::string& place) {
+  if (value.is_object()) {
+    add_object(value, place);
+  } else if (value.is_array() && !(is_chat(value) && !field_in(value))) {
+    for (size_t i = 0; i < value.size() && !done(); ++i) {
+      add(value[i], value.size() > 1 ? fmt::format("{}, record {}", place, i + 1) : place);
+    }
+  } else if (required_ && chosen_.empty() && !is_absent(value)) {
+    refuse("{} has no field {:?}, being {}; leave out --field", place, field_,
+           value.is_array() ? "a chat" : "a bare value");
+  } else if (text_ != nullptr) {
+    text_->write_value({}, value, value.is_array() ? "" : "text", place);
+  }
+}
+
+void Records::add_object(const Json& record, const std::string& place) {
+  if (const auto name = field_in(record)) {
+    add_field(record, *name, place);
+    return;
+  }
+  const bool needs_field = required_ || !chosen_.empty();
+  const std::optional<Layout> layout = layout_of(record);
+  const bool is_vacant = !layout || (layout->body.empty() && layout->prompt.empty());
+  if (const Json* list = is_vacant || needs_field ? wrapped_records(record) : nullptr;
+      list != nullptr && (!layout || (needs_field && field_in(*list)))) {
+    add(*list, place);
+    return;
+  }
+  if (needs_field || (!layout && !is_message(record))) refuse_without_text(record, place);
+  if (!is_vacant) layout_key_ = layout->body.empty() ? layout->prompt : layout->body;
+  if (layout) text_->write_record(record, *layout, place);
+  if (!layout) text_->write_value({}, record, "", place);
+}
+
+void Records::add_field(const Json& record, const std::string& name, const std::string& place) {
+  chosen_ = name;
+  if (text_ == nullptr) return;
+  visit_field(record, name, [&](const Json& holder, const Json& found) {
+    const Json& first = found.is_array() && !found.empty() ? found[0] : found;
+    const bool is_readable =
+        first.is_object() ? is_message(first) || layout_of(first) : !first.is_number() || is_absent(first);
+    if (!is_readable) refuse_without_text(record, place);
+    text_->write_value(holder, found, name, place);
+  });
+}
+
+void Records::refuse_without_text(const Json& record, const std::string& place) const {
+  const bool by_field = required_ || !chosen_.empty();
+  const std::string fault = !by_field          ? R"(has no field "text" or "messages")"
+                            : field_in(record) ? fmt::format("has no text in the field {:?}", chosen_)
+                                               : fmt::format("has no field {:?}", field_);
+  std::vector<std::string> choices = text_fields(record);
+  if (choices.empty()) refuse("{} {}, and no other holds text", place, fault);
+  // The advice must keep the names that serve other records and files.
+  const bool field_serves = !field_.empty() && (!required_ || !chosen_.empty()) && !field_in(record);
+  for (std::string& choice : choices) {
+    if (!layout_key_.empty()) choice = fmt::format("{},{}", layout_key_, choice);
+    if (field_serves) choice = fmt::format("{},{}", field_, choice);
+  }
+  refuse("{} {}; choose with --field from {:?}{}", place, fault,
+         fmt::join(std::span(choices).first(std::min(choices.size(), kMaxFieldsShown)), ", "),
+         choices.size() > kMaxFieldsShown ? ", ..." : "");
+}
+
+bool Records::takes_items_of(const Json& before, std::string_view key) const {
+  if (std::ranges::any_of(names_, [&](const std::string& name) { return starts_at(name, key); })) return true;
+  if (field_in(before)) return false;
+  if (required_ || !chosen_.empty()) return is_wrapper_key(key);
+  return key == "text" || (is_wrapper_key(key) && !layout_of(before));
+}
+
+std::vector<std::string> Records::needed_columns(const std::vector<std::string>& names) const {
+  const auto is_named = [&](const std::string& column) {
+    return std::ranges::any_of(names_, [&](const std::string& name) { return starts_at(name, column); });
+  };
+  const bool by_field = std::ranges::any_of(names, is_named);
+  Json row = Json::object();
+  for (const std::string& name : names) row[name] = name;
+  if (!by_field && (required_ || !layout_of(row))) return names;  // The refusal says which of them hold text.
+  std::vector<std::string> needed;
+  std::ranges::copy_if(names, std::back_inserter(needed), [&](const std::string& name) {
+    return by_field ? is_named(name) || std::ranges::count(preamble_keys(), name) > 0 : is_layout_key(name);
+  });
+  return needed;
 }
 
 }  // namespace chmc

@@ -2,6 +2,7 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -37,6 +38,14 @@ std::string_view last_character(std::string_view text) {
   size_t begin = text.size() - 1;
   while (begin > 0 && continues_character(text[begin])) --begin;
   return text.substr(begin);
+}
+
+size_t character_start(std::string_view text, size_t offset) {
+  constexpr size_t kMostContinuations = 3;
+  if (offset >= text.size()) return text.size();
+  const size_t earliest = offset - std::min(offset, kMostContinuations);
+  while (offset > earliest && continues_character(text[offset])) --offset;
+  return offset;
 }
 
 char32_t code_point(std::string_view character) {

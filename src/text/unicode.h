@@ -18,6 +18,9 @@ std::string_view first_character(std::string_view text);
 std::string_view last_character(std::string_view text);
 char32_t code_point(std::string_view character);
 
+/// Where the character that holds the byte at `offset` begins; the text's size if `offset` is past it.
+size_t character_start(std::string_view text, size_t offset);
+
 std::string to_utf8(char32_t code);
 
 }  // namespace chmc
