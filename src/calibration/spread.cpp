@@ -4,8 +4,15 @@
 #include <random>
 
 #include "model/tokens.h"
+#include "text/unicode.h"
 
 namespace chmc {
+namespace {
+
+constexpr size_t kExcerptBytesPerToken = 8;  // twice what ordinary text takes
+constexpr int64_t kTokensSpoiltByACut = 8;
+
+}  // namespace
 
 Tensor spread_windows(const std::vector<Token>& text, std::optional<Token> bos, int64_t count, int64_t length,
                       std::optional<uint64_t> seed) {
@@ -21,6 +28,65 @@ Tensor spread_windows(const std::vector<Token>& text, std::optional<Token> bos, 
     tokens.insert(tokens.end(), start, start + span);
   }
   return token_tensor(tokens).view({count, -1});
+}
+
+SpreadText::SpreadText(int64_t count, int64_t length, size_t whole_bytes)
+    : count_(count),
+      length_(length),
+      excerpt_bytes_(kExcerptBytesPerToken * (length + (2 * kTokensSpoiltByACut))),
+      most_excerpts_(2 * std::max<size_t>(2 * count, (whole_bytes / excerpt_bytes_ / 2) + 1)) {}
+
+void SpreadText::add(std::string_view piece) {
+  while (!piece.empty()) {
+    const bool is_kept = (seen_ / excerpt_bytes_) % step_ == 0;
+    if (is_kept && kept_.size() == most_excerpts_ * excerpt_bytes_) {
+      for (size_t index = 1; index < most_excerpts_ / 2; ++index) {
+        kept_.copy(kept_.data() + (index * excerpt_bytes_), excerpt_bytes_, 2 * index * excerpt_bytes_);
+      }
+      kept_.resize(kept_.size() / 2);
+      step_ *= 2;
+    }
+    const std::string_view part = piece.substr(0, excerpt_bytes_ - (seen_ % excerpt_bytes_));
+    if (is_kept) kept_ += part;
+    seen_ += part.size();
+    piece.remove_prefix(part.size());
+  }
+}
+
+std::string_view SpreadText::excerpt(size_t index) const {
+  std::string_view text = std::string_view(kept_).substr(index * excerpt_bytes_, excerpt_bytes_);
+  // Its first and last characters may have been cut through.
+  if (index > 0) text.remove_prefix(first_character(text).size());
+  return text.substr(0, character_start(text, text.size() - 1));
+}
+
+Tensor SpreadText::windows(const Model& model, std::optional<uint64_t> seed) const {
+  const Tokenizer tokenizer = tokenizer_of(model);
+  const auto spread = [&](const std::vector<Token>& text, std::optional<uint64_t> move) {
+    if (text.size() < 2) return at::empty({0, length_}, at::kLong);
+    return spread_windows(text, tokenizer.bos(), count_, length_, move);
+  };
+  if (step_ == 1) return spread(encode_for(model, tokenizer, kept_), seed);
+
+  const size_t excerpts = kept_.size() / excerpt_bytes_;
+  const int64_t span = length_ - (tokenizer.bos() ? 1 : 0);
+  std::mt19937_64 random(seed.value_or(0));
+  std::vector<Token> text;
+  for (int64_t window = 0; window < count_; ++window) {
+    const size_t first = window * excerpts / count_;
+    const size_t choices = ((window + 1) * excerpts / count_) - first;
+    const size_t pick = seed ? random() % choices : 0;
+    // Text with unusually long tokens takes a second excerpt to fill a window.
+    for (size_t tried = 0; tried < choices && std::ssize(text) < (window + 1) * span; ++tried) {
+      const size_t index = first + ((pick + tried) % choices);
+      const std::vector<Token> tokens = encode_for(model, tokenizer, excerpt(index));
+      const int64_t begin = index > 0 ? kTokensSpoiltByACut : 0;
+      const int64_t end =
+          std::min(std::ssize(tokens) - kTokensSpoiltByACut, begin + ((window + 1) * span) - std::ssize(text));
+      if (begin < end) text.insert(text.end(), tokens.begin() + begin, tokens.begin() + end);
+    }
+  }
+  return spread(text, std::nullopt);
 }
 
 Tensor thin_out(const Tensor& windows, int64_t tokens) {

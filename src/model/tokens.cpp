@@ -1,8 +1,10 @@
 #include "model/tokens.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/check.h"
+#include "text/pattern.h"
 #include "text/tokenizer_files.h"
 
 namespace chmc {
@@ -30,6 +32,33 @@ std::vector<Token> encode_for(const Model& model, const Tokenizer& tokenizer, st
   std::vector<Token> tokens = tokenizer.encode(text, special);
   if (!tokens.empty()) check_token(model, std::ranges::max(tokens));
   return tokens;
+}
+
+LeadingTokens::LeadingTokens(Tokenizer tokenizer, size_t count, SpecialTokens special)
+    : tokenizer_(std::move(tokenizer)), count_(count), special_(special) {}
+
+// A cut can change the tokens before it. They count as settled once a long stretch of further text has left them alone.
+// Patterns and added tokens look to the end of a run of spaces, digits or marks, so the stretch must not be one.
+bool LeadingTokens::add(std::string_view piece) {
+  constexpr size_t kLeastStretch = size_t{1} << 15;
+  static const Pattern kEndsRuns(R"([^\p{White_Space}\p{N}\p{M}])");
+  if (settled_) return false;
+  text_ += piece;
+  const bool had_enough = tokens_.size() == count_;
+  if (count_ == 0 || text_.size() < tried_ + std::max(kLeastStretch, had_enough ? tried_ / 4 : tried_)) return true;
+  std::vector<Token> tokens = tokenizer_.encode(text_, special_);
+  tokens.resize(std::min(tokens.size(), count_));
+  settled_ = had_enough && tokens == tokens_ && kEndsRuns.occurs_in(std::string_view(text_).substr(tried_));
+  tokens_ = std::move(tokens);
+  tried_ = text_.size();
+  return !settled_;
+}
+
+std::vector<Token> LeadingTokens::take_for(const Model& model) {
+  if (!settled_) tokens_ = tokenizer_.encode(std::exchange(text_, {}), special_);
+  if (count_ > 0) tokens_.resize(std::min(tokens_.size(), count_));
+  if (!tokens_.empty()) check_token(model, std::ranges::max(tokens_));
+  return std::move(tokens_);
 }
 
 void check_same_vocabulary(const Model& model, const Model& reference) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,27 @@ Tokenizer tokenizer_of(const Model& model);
 /// The text's tokens. Refuses one that the model's embedding has no row for.
 std::vector<Token> encode_for(const Model& model, const Tokenizer& tokenizer, std::string_view text,
                               SpecialTokens special = SpecialTokens::kParsed);
+
+/// The first tokens of a text that comes in pieces: those that tokenizing all of it would give.
+class LeadingTokens {
+ public:
+  /// With a `count` of 0, all of them.
+  LeadingTokens(Tokenizer tokenizer, size_t count, SpecialTokens special);
+
+  /// Takes whole characters, and says whether more text could still change the tokens.
+  bool add(std::string_view piece);
+  /// Refuses one that the model's embedding has no row for.
+  std::vector<Token> take_for(const Model& model);
+
+ private:
+  Tokenizer tokenizer_;
+  size_t count_;
+  SpecialTokens special_;
+  std::string text_;
+  std::vector<Token> tokens_;  // of the text up to `tried_`
+  size_t tried_ = 0;
+  bool settled_ = false;
+};
 
 /// Refuses two models whose predictions cannot be compared, because a token id means something else in each.
 /// Their vocabularies may differ by a few last rows, which a comparison leaves out.

@@ -9,6 +9,7 @@
 #include "calibration/spread.h"
 #include "model/tokens.h"
 #include "text/corpus.h"
+#include "text/text_input.h"
 
 namespace chmc {
 namespace {
@@ -27,6 +28,34 @@ int64_t widest_input(const Architecture& architecture) {
     widest = std::max(widest, sublayer.outputs[0].weight.columns() * dilution);
   }
   return widest;
+}
+
+std::vector<std::string> calibration_paths(const CalibrationOptions& options) {
+  std::vector<std::string> paths = options.more_files;
+  if (!options.file.empty()) paths.insert(paths.begin(), options.file);
+  return paths;
+}
+
+std::vector<std::string> all_text_paths(const QuantizeOptions& options) {
+  std::vector<std::string> paths = calibration_paths(options.calibration);
+  if (!options.report_text.empty()) paths.push_back(options.report_text);
+  return paths;
+}
+
+bool has_pipe(const std::vector<std::string>& paths) { return std::ranges::any_of(paths, is_read_once); }
+
+Tensor given_windows(const Model& model, const CalibrationOptions& options, int64_t count, int64_t length) {
+  const std::vector<std::string> paths = calibration_paths(options);
+  SpreadText text(count, length);
+  // The field has been checked against all of the job's texts, except those that can be read only once.
+  stream_corpus({.paths = paths, .field = options.field, .field_fits_another = !has_pipe(paths)}, model.side_files,
+                [&](std::string_view piece) {
+                  text.add(piece);
+                  return true;
+                });
+  Tensor windows = text.windows(model, options.data_seed);
+  if (windows.size(0) == 0) refuse("the calibration text {} is too short; it needs at least 2 tokens", paths.front());
+  return windows;
 }
 
 }  // namespace
@@ -49,15 +78,11 @@ CalibrationPlan plan_calibration(const Model& model, const CalibrationOptions& o
     refuse("calibration takes from one window to {} tokens", kMostTokens);
   }
   CalibrationPlan plan{.given = at::empty({0, length}, at::kLong), .sampled = static_cast<int64_t>(extra)};
-  const Tokenizer tokenizer = tokenizer_of(model);
-  if (options.file.empty()) {
+  if (calibration_paths(options).empty()) {
+    tokenizer_of(model);  // Sampling needs one, and would find that out only after the download.
     plan.sampled += count;
   } else {
-    const std::vector<Token> text =
-        encode_for(model, tokenizer, read_corpus(options.file, options.field, model.side_files));
-    if (text.size() < 2)
-      refuse("the calibration text {} has {} tokens; it needs at least 2", options.file, text.size());
-    plan.given = spread_windows(text, tokenizer.bos(), count, length, options.data_seed);
+    plan.given = given_windows(model, options, count, length);
     if (plan.given.numel() < count * length) {
       spdlog::warn("the calibration text fills only {} of the {} tokens asked for", plan.given.numel(), count * length);
     }
@@ -70,18 +95,28 @@ CalibrationPlan plan_calibration(const Model& model, const CalibrationOptions& o
 }
 
 void check_standard_input(const QuantizeOptions& options, int workers) {
-  if (options.calibration.file != "-") return;
-  if (options.report_text == "-") refuse("standard input can serve only one text");
-  if (workers > 1) refuse("standard input reaches only one worker; give --calibration a file");
+  const std::vector<std::string> texts = all_text_paths(options);
+  if (std::ranges::count(texts, "-") > 1) refuse("standard input can serve only one text");
+  if (workers > 1 && std::ranges::count(calibration_paths(options.calibration), "-") > 0) {
+    refuse("standard input reaches only one worker; give --calibration a file");
+  }
+  const std::string& field = options.calibration.field;
+  if (field.empty()) return;
+  if (texts.empty()) refuse("--field {} names a field of a text, and there is none; give --calibration", field);
+  check_field(texts, field);
 }
 
 std::vector<Window> report_text_windows(const Model& model, const QuantizeOptions& options) {
-  return text_windows(
-      model, {.file = options.report_text, .field = options.calibration.field, .max_tokens = kMostReportTokens});
+  const std::string& field = options.calibration.field;
+  const bool field_fits =
+      field.empty() || has_pipe(calibration_paths(options.calibration)) || check_field(all_text_paths(options), field);
+  return text_windows(model, {.file = options.report_text, .field = field, .max_tokens = kMostReportTokens},
+                      field_fits);
 }
 
 std::vector<fs::path> text_paths(const QuantizeOptions& options) {
-  return {options.calibration.file, options.report_text};
+  const std::vector<std::string> paths = all_text_paths(options);
+  return {paths.begin(), paths.end()};
 }
 
 }  // namespace chmc

@@ -26,13 +26,14 @@ struct CalibrationPlan {
 
 CalibrationPlan plan_calibration(const Model& model, const CalibrationOptions& options, const Recipe& recipe);
 
-/// Refuses to read standard input twice, or on several workers.
+/// Refuses to read standard input twice or on several workers, and a field that fits none of the texts.
+/// It comes before plan_calibration().
 void check_standard_input(const QuantizeOptions& options, int workers);
 
 /// The start of options.report_text, for the closing report.
 std::vector<Window> report_text_windows(const Model& model, const QuantizeOptions& options);
 
-/// Those that the options name; some may be empty.
+/// Those that the options name.
 std::vector<fs::path> text_paths(const QuantizeOptions& options);
 
 }  // namespace chmc

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <optional>
 #include <span>
 
@@ -22,26 +23,21 @@ struct Batch {
   std::vector<Tensor> chunks;  // each of windows of one length
 };
 
-std::vector<Batch> batches_of(std::span<const Window> windows, int64_t hidden, at::Device device) {
-  std::vector<Batch> batches;
-  while (!windows.empty()) {
-    Batch batch;
-    size_t count = 0;
-    for (int64_t tokens = 0; count < windows.size() && tokens * hidden < kBatchFloats;) {
-      const int64_t length = windows[count].tokens.size(0);
-      std::vector<Tensor> rows;
-      do {
-        rows.push_back(windows[count++].tokens);
-      } while (count < windows.size() && windows[count].tokens.size(0) == length &&
-               (std::ssize(rows) + 1) * length <= chunk_tokens(device));
-      batch.chunks.push_back(at::stack(rows));
-      tokens += batch.chunks.back().numel();
-    }
-    batch.windows = windows.first(count);
-    batches.push_back(std::move(batch));
-    windows = windows.subspan(count);
+Batch first_batch(std::span<const Window> windows, int64_t hidden, at::Device device) {
+  Batch batch;
+  size_t count = 0;
+  for (int64_t tokens = 0; count < windows.size() && tokens * hidden < kBatchFloats;) {
+    const int64_t length = windows[count].tokens.size(0);
+    std::vector<Tensor> rows;
+    do {
+      rows.push_back(windows[count++].input());
+    } while (count < windows.size() && windows[count].tokens.size(0) == length &&
+             (std::ssize(rows) + 1) * length <= chunk_tokens(device));
+    batch.chunks.push_back(at::stack(rows));
+    tokens += batch.chunks.back().numel();
   }
-  return batches;
+  batch.windows = windows.first(count);
+  return batch;
 }
 
 /// [scored tokens, hidden]: the stream at the position before each.
@@ -155,14 +151,42 @@ Tensor score_batch(const Model& model, const Model* reference, const Batch& batc
   return at::cat(figures, 1).cpu();
 }
 
-Estimate mean_of(const Tensor& values) {
-  const auto count = static_cast<double>(values.numel());
-  return {.value = to_number(values.mean()), .error = count > 1 ? to_number(values.std()) / std::sqrt(count) : 0};
+/// The lengths, in scored tokens, of the runs of windows that count as independent draws.
+std::vector<int64_t> draw_sizes(const std::vector<Window>& windows) {
+  std::vector<int64_t> sizes;
+  for (const Window& window : windows) {
+    if (sizes.empty() || !window.joins_previous) sizes.push_back(0);
+    sizes.back() += window.tokens.size(0) - window.first_scored;
+  }
+  std::erase(sizes, 0);
+  return sizes;
 }
 
-Estimate exponential_of(const Tensor& logs) {
-  const Estimate mean = mean_of(logs);
-  return {.value = std::exp(mean.value), .error = std::exp(mean.value) * mean.error};
+/// The tokens of a window share its subject, so the error comes from how whole windows differ. Each one's squared
+/// residual is divided by the share of the tokens outside it, which makes up for its own pull on the mean.
+/// A few windows can agree by chance, so their error is at least that of independent tokens.
+/// A single window shows nothing of how windows differ. It gets the deviation of its tokens, undivided, which is
+/// the error if they all moved together and so an upper bound. A single token gets its own size.
+Estimate mean_of(const Tensor& values, const std::vector<int64_t>& sizes) {
+  constexpr size_t kEnoughDraws = 8;
+  const auto count = static_cast<double>(values.numel());
+  const double mean = to_number(values.mean());
+  const double deviation = count > 1 ? to_number(values.std()) : std::abs(mean);
+  if (sizes.size() == 1) return {.value = mean, .error = deviation};
+  const Tensor residuals = values - mean;
+  std::span<const double> rest = elements<double>(residuals);
+  double squares = 0;
+  for (const int64_t size : sizes) {
+    const double sum = std::accumulate(rest.begin(), rest.begin() + size, 0.0);
+    squares += sum * sum / (1 - (static_cast<double>(size) / count));
+    rest = rest.subspan(size);
+  }
+  const double least = sizes.size() < kEnoughDraws ? deviation / std::sqrt(count) : 0;
+  return {.value = mean, .error = std::max(least, std::sqrt(squares) / count)};
+}
+
+Estimate exponential_of(const Estimate& logarithm) {
+  return {.value = std::exp(logarithm.value), .error = std::exp(logarithm.value) * logarithm.error};
 }
 
 }  // namespace
@@ -179,18 +203,21 @@ Evaluation score(const Model& model, const Model* reference, const std::vector<W
   }
   Progress progress("scoring", work);
   std::vector<Tensor> parts;
-  for (const Batch& batch : batches_of(windows, model.architecture.hidden, device)) {
+  for (std::span<const Window> rest = windows; !rest.empty();) {
+    const Batch batch = first_batch(rest, model.architecture.hidden, device);
+    rest = rest.subspan(batch.windows.size());
     parts.push_back(score_batch(model, reference, batch, device, hooks, progress));
     if (!parts.back()[0].isfinite().all().item<bool>()) refuse_non_finite(model);
     if (reference != nullptr && !parts.back().isfinite().all().item<bool>()) refuse_non_finite(*reference);
   }
   const Tensor figures = at::cat(parts, 1);
-  Evaluation evaluation{.perplexity = exponential_of(figures[0]), .tokens = figures.size(1)};
+  const std::vector<int64_t> sizes = draw_sizes(windows);
+  Evaluation evaluation{.perplexity = exponential_of(mean_of(figures[0], sizes)), .tokens = figures.size(1)};
   if (reference != nullptr) {
-    evaluation.comparison = {.reference_perplexity = exponential_of(figures[1]),
-                             .perplexity_ratio = exponential_of(figures[0] - figures[1]),
-                             .kl = mean_of(figures[2]),
-                             .same_top = mean_of(figures[3])};
+    evaluation.comparison = {.reference_perplexity = exponential_of(mean_of(figures[1], sizes)),
+                             .perplexity_ratio = exponential_of(mean_of(figures[0] - figures[1], sizes)),
+                             .kl = mean_of(figures[2], sizes),
+                             .same_top = mean_of(figures[3], sizes)};
   }
   return evaluation;
 }

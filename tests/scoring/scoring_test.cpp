@@ -3,13 +3,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <random>
 
 #include "calibration/sampler.h"
 #include "calibration/spread.h"
 #include "model/tokens.h"
+#include "pipeline/texts.h"
 #include "scoring/score.h"
 #include "support/errors.h"
 #include "support/workbench.h"
+#include "text/unicode.h"
 
 namespace chmc::test {
 namespace {
@@ -42,7 +45,7 @@ class Protocols : public testing::Test {
     write_file(options.file, text);
     std::vector<std::string> windows;
     for (const Window& window : text_windows(model_, options))
-      windows.push_back(spelt(window.tokens).insert(window.first_scored, "|"));
+      windows.push_back(spelt(window.input()).insert(window.first_scored, "|"));
     return windows;
   }
 
@@ -79,6 +82,79 @@ TEST_F(Protocols, LlamaCppScoresSecondHalvesAndOverwritesFirstTokens) {
   EXPECT_THAT(cut("ABCDEFGHIJKL", {.protocol = "llama.cpp", .window = 6}), ElementsAre("^ABC|DE", "^GHI|JK"));
 }
 
+TEST_F(Protocols, ShortStridesShareOneCopyOfTheText) {
+  add_bos(model_);
+  EXPECT_THAT(cut("ABCDEFGH", {.window = 6, .stride = 1}), ElementsAre("^|ABCDE", "^BCDE|F", "^CDEF|G", "^DEFG|H"));
+  const std::vector<Window> windows = text_windows(model_, {.file = bench_.text(), .window = 6, .stride = 1});
+  EXPECT_TRUE(windows.front().tokens.is_alias_of(windows.back().tokens));
+}
+
+TEST_F(Protocols, ReadNoFurtherThanTheyScore) {
+  for (const char* protocol : {"default", "gptq", "study", "llama.cpp"}) {
+    const std::string text = std::string(1 << 20, 'A') + "\xFF";
+    EXPECT_EQ(cut(text, {.protocol = protocol, .window = 4, .max_tokens = 4}).size(), 1) << protocol;
+  }
+}
+
+TEST_F(Protocols, GptqJoinsRowsAcrossBlocksOfTheFile) {
+  std::mt19937 random(1);
+  std::string text;
+  std::string expected;
+  for (int row = 0; row < 3000; ++row) {
+    const std::string line = std::string(random() % 80, '\t') + std::string(random() % 2, 'A') + "\n";
+    text += line;
+    expected += (row > 0 ? "\n\n" : "") + (line.ends_with("A\n") ? line : "");
+  }
+  std::string found;
+  for (const std::string& window : cut(text, {.protocol = "gptq", .window = 100})) found += window;
+  std::erase(found, '|');
+  EXPECT_TRUE(found == expected.substr(0, expected.size() / 100 * 100));
+}
+
+// The added token takes all the spaces before it, however far back they start.
+TEST_F(Protocols, LeadingTokensAreThoseOfTheWholeText) {
+  Json description = Json::parse(model_.side_files.at("tokenizer.json"));
+  description["added_tokens"][0]["lstrip"] = true;
+  const Tokenizer tokenizer(description);
+  const std::vector<std::string> atoms{"the", " ", "e", "\n", "é", "12", "<|endoftext|>", "<|endof"};
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 12; ++trial) {
+    std::string text = trial % 4 == 0 ? "a" + std::string(200'000, ' ') + "<|endoftext|>" : "";
+    while (text.size() < 300'000) text += atoms[random() % atoms.size()];
+    std::vector<Token> expected = tokenizer.encode(text);
+    const size_t count = 2 + (random() % 40'000);
+    expected.resize(std::min(count, expected.size()));
+    LeadingTokens leading(tokenizer, count, SpecialTokens::kParsed);
+    for (std::string_view rest = text; !rest.empty();) {
+      const std::string_view piece = rest.substr(0, character_start(rest, 4 + (random() % 5000)));
+      rest = leading.add(piece) ? rest.substr(piece.size()) : "";
+    }
+    EXPECT_TRUE(leading.take_for(model_) == expected) << trial;
+  }
+}
+
+Tensor spread_in_pieces(const Model& model, std::string_view text, size_t whole_bytes, std::optional<uint64_t> seed) {
+  SpreadText spread(10, 24, whole_bytes);
+  for (size_t start = 0; start < text.size(); start += 777) spread.add(text.substr(start, 777));
+  return spread.windows(model, seed);
+}
+
+TEST_F(Protocols, CalibrationCoversALongTextEvenlyFromExcerpts) {
+  std::string text;
+  for (int number = 10'000; number < 40'000; ++number) text += fmt::format("É{}", number);
+  const std::vector<Token> tokens = tokenizer_of(model_).encode(text);
+  for (const std::optional<uint64_t> seed : {std::optional<uint64_t>(), {1}, {2}}) {
+    EXPECT_TRUE(spread_in_pieces(model_, text, text.size(), seed).equal(spread_windows(tokens, {}, 10, 24, seed)));
+    const Tensor windows = spread_in_pieces(model_, text, 1000, seed);
+    ASSERT_EQ(windows.sizes(), at::IntArrayRef({10, 24}));
+    for (int index = 0; index < 10; ++index) {
+      const size_t place = text.find(spelt(windows[index]));
+      EXPECT_NEAR(10.0 * place / text.size(), index + (seed ? 0.5 : 0), seed ? 1 : 0.5);
+    }
+  }
+  EXPECT_FALSE(spread_in_pieces(model_, text, 1000, 1).equal(spread_in_pieces(model_, text, 1000, 2)));
+}
+
 TEST_F(Protocols, RefuseWhatCannotBeScored) {
   EXPECT_THAT([&] { cut("A", {}); }, refuses("too few"));
   EXPECT_THAT([&] { cut("ABCDEF", {.protocol = "gptq"}); }, refuses("needs 2048"));
@@ -105,9 +181,16 @@ Tensor plain_log_probabilities(const Model& model, const std::vector<Window>& wi
   return at::cat(rows).to(at::kDouble).log_softmax(1);
 }
 
+/// For the windows of the test below, which are few enough for the error to have its floor.
 void expect_mean_of(const Tensor& values, const Estimate& estimate, double tolerance = 3e-5) {
+  const auto count = static_cast<double>(values.numel());
+  double variance = 0;
+  for (const Tensor& window : values.split_with_sizes({249, 249, 249, 249, 249, 37, 1})) {
+    const auto share = static_cast<double>(window.numel()) / count;
+    variance += std::pow(share * to_number(window.mean() - values.mean()), 2) / (1 - share);
+  }
   EXPECT_NEAR(estimate.value, to_number(values.mean()), tolerance);
-  EXPECT_NEAR(estimate.error, to_number(values.std()) / std::sqrt(values.numel()), 1e-5);
+  EXPECT_NEAR(estimate.error, std::max(std::sqrt(variance), to_number(values.std()) / std::sqrt(count)), 1e-5);
 }
 
 Estimate logarithm(const Estimate& estimate) { return {std::log(estimate.value), estimate.error / estimate.value}; }
@@ -143,6 +226,56 @@ TEST(Score, AgreesWithAPlainSoftmax) {
     expect_mean_of((ours.argmax(1) == theirs.argmax(1)).to(at::kDouble), evaluation.comparison->same_top,
                    /*tolerance=*/2e-3);
   }
+}
+
+/// [scored tokens] in fp64.
+Tensor plain_losses(const Model& model, const std::vector<Window>& windows) {
+  std::vector<Tensor> targets;
+  targets.reserve(windows.size());
+  for (const Window& window : windows) targets.push_back(window.tokens.slice(0, window.first_scored).unsqueeze(1));
+  return -plain_log_probabilities(model, windows).gather(1, at::cat(targets)).flatten();
+}
+
+// Each window repeats one token, so its losses move together.
+TEST(Score, TakesErrorsOverWindows) {
+  const Workbench bench;
+  const Model model = open_model(bench.model());
+  const auto error = [&](const std::vector<Window>& some) {
+    return logarithm(score(model, nullptr, some, at::kCPU).perplexity).error;
+  };
+  const std::vector<Window> windows = whole_windows(at::arange(12, at::kLong).unsqueeze(1).repeat({1, 40}));
+  EXPECT_NEAR(error(windows), to_number(plain_losses(model, windows).view({12, 39}).mean(1).std()) / std::sqrt(12),
+              1e-4);
+
+  const std::vector<Window> one{{at::arange(40, at::kLong)}};
+  EXPECT_NEAR(error(one), to_number(plain_losses(model, one).std()), 1e-4);
+  EXPECT_NEAR(error({one[0], one[0]}), to_number(plain_losses(model, one).repeat({2}).std()) / std::sqrt(78), 1e-4);
+  EXPECT_GT(error({{at::arange(2, at::kLong)}}), 1);
+}
+
+TEST(Score, TakesOverlappingWindowsTogether) {
+  const Workbench bench;
+  const Model model = open_model(bench.model());
+  std::string text;
+  for (char letter = 'A'; letter < 'K'; ++letter) text += std::string(16, letter);
+  write_file(bench.text(), text);
+  const std::vector<Window> windows = text_windows(model, {.file = bench.text(), .window = 16, .stride = 1});
+  const Tensor losses = plain_losses(model, windows);
+  const Tensor stretches = at::cat({losses.mean().view({1}), losses}).view({10, 16}).mean(1);
+  const double error = logarithm(score(model, nullptr, windows, at::kCPU).perplexity).error;
+  EXPECT_NEAR(error / (to_number(stretches.std()) / std::sqrt(10)), 1, 0.02);
+}
+
+TEST(CalibrationWindows, ComeFromSeveralFilesAsFromOne) {
+  const Workbench bench;
+  const Model model = open_model(bench.model());
+  write_file(bench / "a.txt", "ABCDEF");
+  write_file(bench / "b.jsonl", R"({"body": "GHIJ"})");
+  const CalibrationOptions options{
+      .file = bench / "a.txt", .field = "body", .samples = 3, .length = 4, .more_files = {bench / "b.jsonl"}};
+  EXPECT_EQ(spelt(plan_calibration(model, options, load_recipe("default", {})).given), "ABCDEF\n\nGHIJ");
+  EXPECT_THAT([] { check_standard_input({.calibration = {.file = "-", .more_files = {"-"}}}, 1); },
+              refuses("only one"));
 }
 
 TEST(Score, LeavesOutThePaddingThatOneModelLacks) {
