@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include "chmc/error.h"
 #include "chmc/evaluate.h"
 #include "shared/plan_options.h"
@@ -16,13 +14,12 @@ int main(int argc, char** argv) {
                    "  chmc-eval-ppl smol.gguf --reference HuggingFaceTB/SmolLM2-135M --text notes.txt --max-kl 0.05",
                    options.runtime);
   tool.required("MODEL", options.model, tools::kModelHelp);
-  tool.option("--reference", "MODEL", options.reference,
-              "Also report the perplexity ratio, KL and same-top-token share");
+  tool.path("--reference", "MODEL", options.reference, "Also report the perplexity ratio, KL and same-top-token share");
   tool.option("--max-ratio", "X", max_ratio, "Exit with status 3 if the perplexity ratio is above this");
   tool.option("--max-kl", "X", max_kl, "Exit with status 3 if the KL is above this");
   tool.section("Text");
-  tool.option("--text", "FILE", options.text.file,
-              "Text, JSON Lines, JSON or Parquet; - for standard input. Default: WikiText-2's test split");
+  tool.path("--text", "FILE", options.text.file,
+            "Text, JSON Lines, JSON or Parquet; - for standard input. Default: WikiText-2's test split");
   tool.option("--field", "NAME", options.text.field, "The field of the records that holds the text");
   tool.option("--protocol", "NAME", options.text.protocol, "How the text is cut: default, gptq, study or llama.cpp");
   tool.option("--window", "N", options.text.window, "Tokens read at once. Default: the protocol's");
@@ -34,13 +31,9 @@ int main(int argc, char** argv) {
     const Evaluation evaluation = evaluate(options);
     tools::Outcome outcome;
     tools::add_evaluation(outcome, evaluation);
-    const auto hold_to = [&](std::string_view what, double value, std::optional<double> limit) {
-      if (limit && value > *limit)
-        outcome.missed = fmt::format("the {} of {:.6g} is above the limit of {}", what, value, *limit);
-    };
     const Comparison comparison = evaluation.comparison.value_or(Comparison());
-    hold_to("perplexity ratio", comparison.perplexity_ratio.value, max_ratio);
-    hold_to("KL", comparison.kl.value, max_kl);
+    tools::hold_to_limit(outcome, "perplexity ratio", comparison.perplexity_ratio.value, max_ratio);
+    tools::hold_to_limit(outcome, "KL", comparison.kl.value, max_kl);
     return outcome;
   });
 }

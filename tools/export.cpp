@@ -13,8 +13,9 @@ int main(int argc, char** argv) {
                    options.runtime);
   tool.required("MODEL", options.model, tools::kModelHelp);
   tool.required("-o,--output", options.output, "x.gguf, or a folder");
-  tool.option("--type", "NAME", options.type,
-              "F32, F16, BF16 or, for GGUF, Q8_0. Default: that of the original weights");
+  tool.option(
+      "--type", "NAME", options.type,
+      "F32, F16, BF16 or, for GGUF, Q8_0. Default: the original's, or for a quantized model the closest that runs");
   tool.size("--split-size", [&](int64_t bytes) { options.split_bytes = bytes; }, "Most bytes in one shard");
   tool.option("--pre-tokenizer", "NAME", options.pre_tokenizer,
               "GGUF's tokenizer.ggml.pre, where it is not recognised");

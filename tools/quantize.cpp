@@ -61,8 +61,8 @@ int main(int argc, char** argv) {
                 "x.gguf for llama.cpp, x.chmc for storage, or a folder for transformers and vLLM");
   tool.flag("--force", options.force, "Replace the output if it exists");
   tool.flag("--dry-run", dry_run, "Print the plan with its memory, disk and time, and stop");
-  tool.option("--eval-text", "FILE", options.report_text,
-              "Score the output on this text. Default: fresh samples of the model");
+  tool.path("--eval-text", "FILE", options.report_text,
+            "Score the output on this text. Default: fresh samples of the model");
   tool.flag("--no-report", no_report, "Do not score the output");
   tool.option("--pre-tokenizer", "NAME", options.pre_tokenizer,
               "GGUF's tokenizer.ggml.pre, where it is not recognised");

@@ -40,12 +40,12 @@ int main(int argc, char** argv) {
   tool.option("--shard", "I/N", options.shard, "Do only every N-th run; I counts from 0 or from 1");
   tool.flag("--force", options.force, "Replace files of the same names in a folder that holds no sweep");
   tool.section("In place of the grid's");
-  tool.option("--model", "MODEL", options.models, "May be repeated");
-  tool.option("--calibration", "FILE", options.calibration_file, "The calibration text");
-  tool.option("--text", "FILE", options.text_file, "The text that is scored");
+  tool.path("--model", "MODEL", options.models, "May be repeated");
+  tool.path("--calibration", "FILE", options.calibration_file, "The calibration text");
+  tool.path("--text", "FILE", options.text_file, "The text that is scored");
   tool.section("Resources");
   tool.size("--max-memory", [&](int64_t bytes) { options.max_memory = bytes; }, "As for chmc-quantize");
-  tool.option("--work-dir", "DIR", options.work_folder, "Work here, and keep what the runs share afterwards");
+  tool.path("--work-dir", "DIR", options.work_folder, "Work here, and keep what the runs share afterwards");
   return tool.run(argc, argv, [&] {
     const SweepResult result = run_sweep(options);
     tools::Outcome outcome{.json = sweep_json(result)};

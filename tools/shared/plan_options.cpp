@@ -18,12 +18,13 @@ void add_plan_options(Tool& tool, QuantizeOptions& options) {
   tool.size("--split-size", [&](int64_t bytes) { size.split_bytes = bytes; }, "Most bytes in one shard");
 
   tool.section("Method");
-  tool.option("--recipe", "NAME", options.recipe, "fast, default, best, study, or a JSON file");
+  tool.path("--recipe", "NAME", options.recipe, "fast, default, best, study, or a JSON file");
   tool.option("--set", "KEY=VALUE", options.settings, "Change one key of the recipe; may be repeated");
   tool.flag("--rescale", options.rescale, "Fold scales between layers: less loss, but the original's LoRAs misfit");
   CalibrationOptions& calibration = options.calibration;
-  tool.option("--calibration", "FILE", calibration.file,
-              "Text, JSON Lines, JSON or Parquet; - for standard input. Default: text sampled from the model");
+  tool.paths("--calibration", calibration.file, calibration.more_files,
+             "Text, JSON Lines, JSON, Parquet or a folder of them; - for standard input; may be repeated. Default: "
+             "text sampled from the model");
   tool.option("--field", "NAME", calibration.field, "The field of the records that holds the text");
   tool.option("--samples", "N", calibration.samples, "Calibration windows. Default: grows with the model");
   tool.option("--length", "TOKENS", calibration.length, "Tokens in a window. Default: 512");
@@ -33,8 +34,8 @@ void add_plan_options(Tool& tool, QuantizeOptions& options) {
   tool.section("Resources");
   tool.size(
       "--max-memory", [&](int64_t bytes) { options.max_memory = bytes; },
-      "Spill to disk beyond this. Default: four fifths of the machine's");
-  tool.option("--work-dir", "DIR", options.work_folder, "Work here, and keep samples and statistics for other runs");
+      "Spill to disk beyond this. Default: four fifths of what this process may use");
+  tool.path("--work-dir", "DIR", options.work_folder, "Work here, and keep samples and statistics for other runs");
 }
 
 }  // namespace chmc::tools

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 namespace chmc::tools {
@@ -66,6 +67,13 @@ void add_evaluation(Outcome& outcome, const Evaluation& evaluation) {
   add_estimate(outcome, "perplexity_ratio", "perplexity ratio", evaluation.comparison->perplexity_ratio, 4);
   add_estimate(outcome, "kl", "KL, nats per token", evaluation.comparison->kl, 6);
   add_estimate(outcome, "same_top", "same top token", evaluation.comparison->same_top, 4);
+}
+
+void hold_to_limit(Outcome& outcome, std::string_view what, double value, std::optional<double> limit) {
+  if (!limit || value <= *limit) return;
+  if (!outcome.missed.empty()) outcome.missed += ", and ";
+  outcome.missed += std::isnan(value) ? fmt::format("the {} is not a number", what)
+                                      : fmt::format("the {} of {:.6g} is above the limit of {}", what, value, *limit);
 }
 
 std::string layer_table(const std::vector<Layer>& layers) {

@@ -12,7 +12,8 @@
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
-}
+class Option;
+}  // namespace CLI
 
 namespace chmc::tools {
 
@@ -34,10 +35,16 @@ class Tool {
   /// The options after this call are listed under that heading.
   void section(const std::string& heading) { section_ = heading; }
 
+  /// The path of a model, an input or an output.
   void required(const std::string& names, std::string& value, const std::string& help);
-  /// `kind` stands for the value in the help. Numbers may not be negative.
+  /// `kind` stands for the value in the help. Numbers may not be negative. An option for a vector may be repeated.
   template <typename T>
   void option(const std::string& names, const std::string& kind, T& value, const std::string& help);
+  /// The same for one path or several. Only a FILE may be -, for standard input.
+  template <typename T>
+  void path(const std::string& names, const std::string& kind, T& value, const std::string& help);
+  /// A FILE that may be repeated.
+  void paths(const std::string& names, std::string& first, std::vector<std::string>& more, const std::string& help);
   /// A size as parse_size() takes it.
   void size(const std::string& names, const std::function<void(int64_t)>& set, const std::string& help);
   void flag(const std::string& names, bool& value, const std::string& help);
@@ -47,6 +54,13 @@ class Tool {
   int run(int argc, char** argv, const std::function<Outcome()>& job);
 
  private:
+  /// Takes one value as typed, with the name of its option.
+  using Reader = std::function<void(const std::string& text, const std::string& name)>;
+
+  CLI::Option* add(const std::string& names, const std::string& kind, bool repeats, const Reader& read,
+                   const std::string& help);
+  void parse(int argc, char** argv);
+
   std::unique_ptr<CLI::App> app_;
   std::string section_ = "Options";
   Runtime& runtime_;
