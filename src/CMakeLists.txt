@@ -10,6 +10,7 @@ target_link_libraries(chmc
   PRIVATE CURL::libcurl OpenSSL::Crypto LibArchive::LibArchive Parquet::parquet_shared ggml::ggml-base llama
           PkgConfig::plumbing ${CMAKE_DL_LIBS})
 target_include_directories(chmc SYSTEM PRIVATE ${GUDHI_INCLUDE_DIR})
+target_link_options(chmc PRIVATE LINKER:--build-id=sha1) # Saved work is keyed by it.
 chmc_compile_by_folder(chmc)
 if(CHMC_PRECOMPILE)
   target_precompile_headers(chmc PRIVATE precompiled.h)

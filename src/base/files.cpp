@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <random>
 #include <system_error>
 #include <utility>
 
@@ -16,6 +17,9 @@ namespace chmc {
 namespace {
 
 std::string last_error() { return std::generic_category().message(errno); }
+
+/// Some file systems have no way to sync, and say so with EINVAL or ENOTSUP.
+bool synced(int descriptor) { return fsync(descriptor) == 0 || errno == EINVAL || errno == ENOTSUP || errno == EROFS; }
 
 }  // namespace
 
@@ -52,7 +56,7 @@ std::string InputFile::read(int64_t offset, int64_t count) const {
 
 OutputFile::OutputFile(fs::path path)
     : path_(std::move(path)),
-      unfinished_(fmt::format("{}.{}.unfinished", path_.string(), getpid())),
+      unfinished_(fmt::format("{}.{}.unfinished", path_.string(), unique_digits())),
       descriptor_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
   if (descriptor_ < 0) fail("cannot write {}: {}", path_.string(), last_error());
 }
@@ -71,6 +75,10 @@ void OutputFile::write_at(int64_t offset, const void* bytes, int64_t count) {
   size_ = std::max(size_, offset + count);
 }
 
+void OutputFile::sync() {
+  if (!synced(descriptor_)) fail("cannot write {}: {}", path_.string(), last_error());
+}
+
 void OutputFile::commit() {
   if (close(std::exchange(descriptor_, -1)) != 0 || rename(unfinished_.c_str(), path_.c_str()) != 0) {
     fail("cannot write {}: {}", path_.string(), last_error());
@@ -87,6 +95,27 @@ void write_file(const fs::path& path, std::string_view bytes) {
   OutputFile file(path);
   file.append(bytes);
   file.commit();
+}
+
+void write_lasting_file(const fs::path& path, std::string_view bytes) {
+  OutputFile file(path);
+  file.append(bytes);
+  file.sync();
+  file.commit();
+  sync_to_disk(fs::absolute(path).parent_path());
+}
+
+void sync_to_disk(const fs::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0 && errno == EACCES) return;  // a folder that may be passed through, but not read
+  const std::string error = descriptor >= 0 && synced(descriptor) ? "" : last_error();
+  if (descriptor >= 0) close(descriptor);
+  if (!error.empty()) fail("cannot write {}: {}", path.string(), error);
+}
+
+std::string unique_digits() {
+  std::random_device source;
+  return fmt::format("{}{}", source(), source());
 }
 
 TemporaryFolder::TemporaryFolder(const fs::path& parent) {

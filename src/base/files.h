@@ -41,6 +41,8 @@ class OutputFile {
   void append(const void* bytes, int64_t count) { write_at(size_, bytes, count); }
   void append(std::string_view bytes) { append(bytes.data(), static_cast<int64_t>(bytes.size())); }
   void write_at(int64_t offset, const void* bytes, int64_t count);
+  /// Waits until the bytes are on disk.
+  void sync();
   void commit();
 
  private:
@@ -55,6 +57,13 @@ constexpr int64_t kMaxSmallFileBytes = int64_t{256} << 20;
 /// The whole of a file such as a config or a tokenizer; a longer one than `max_bytes` is refused.
 std::string read_file(const fs::path& path, int64_t max_bytes = kMaxSmallFileBytes);
 void write_file(const fs::path& path, std::string_view bytes);
+/// The same for a result, which is on disk when this returns.
+void write_lasting_file(const fs::path& path, std::string_view bytes);
+/// Waits until a file's bytes, or a folder's names, are on disk.
+void sync_to_disk(const fs::path& path);
+
+/// Digits for a file name that no other process takes. Process ids repeat between machines and containers.
+std::string unique_digits();
 
 /// A new folder under `parent`, removed with its contents at the end of the scope.
 class TemporaryFolder {

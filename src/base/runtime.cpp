@@ -12,11 +12,12 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 #include <regex>
 #include <thread>
 
+#include "base/build_id.h"
 #include "base/check.h"
+#include "base/memory_limits.h"
 #include "base/product.h"
 #include "base/suggest.h"
 #include "base/workers.h"
@@ -87,12 +88,13 @@ c10::Device start_runtime(const Runtime& runtime) {
 
 int64_t machine_memory() {
   const int64_t physical = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  int64_t limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, physical) : physical;
+  return std::min({physical, cgroup_memory_limit("/"), slurm_memory_limit(), process_memory_limit()});
 }
 
+std::string release_text() { return fmt::format("chmc {}, build {}", CHMC_VERSION, build_id()); }
+
 std::string version_text() {
-  return fmt::format("chmc {} (LibTorch {}; devices: cpu with {}, {} CUDA)", CHMC_VERSION, TORCH_VERSION,
+  return fmt::format("{} (LibTorch {}; devices: cpu with {}, {} CUDA)", release_text(), TORCH_VERSION,
                      at::get_cpu_capability(), cuda_devices());
 }
 
