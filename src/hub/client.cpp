@@ -13,7 +13,6 @@
 #include <utility>
 
 #include "base/check.h"
-#include "base/files.h"
 #include "base/progress.h"
 
 namespace chmc {
@@ -63,6 +62,10 @@ std::string status_text(CURL* curl) {
   return fmt::format("HTTP status {}{}", response_status(curl), message.empty() ? "" : fmt::format(", {:?}", message));
 }
 
+[[noreturn]] void refuse_long_reply(const std::string& path) {
+  throw HubError(fmt::format("the hub's answer to {} is over the limit of {} bytes", path, kMaxReplyBytes));
+}
+
 void wait(std::chrono::milliseconds delay) {
   for (; delay > 0ms; delay -= 100ms) {
     check_for_stop();
@@ -85,12 +88,17 @@ struct HubClient::Request {
   // The state of one exchange.
   CURL* curl = nullptr;
   bool in_body = false;
+  int64_t skipped = 0;           // bytes of a redirect's or an error's page
   std::exception_ptr exception;  // kept here while libcurl's C frames unwind
   std::string failure;
 
   void receive(std::string_view bytes) {
     const int status = response_status(curl);
-    if (status != 200 && status != 206) return;
+    if (status != 200 && status != 206) {
+      skipped += std::ssize(bytes);
+      if (skipped > kMaxReplyBytes) refuse_long_reply(path);
+      return;
+    }
     if (!std::exchange(in_body, true) && status == 200) offset = 0;
     (*sink)(offset, bytes);
     offset += std::ssize(bytes);
@@ -140,8 +148,7 @@ std::string HubClient::get_text(const std::string& path) {
   const Sink sink = [&](int64_t offset, std::string_view bytes) {
     text.resize(offset);
     text += bytes;
-    if (std::ssize(text) > kMaxSmallFileBytes)
-      fail("the hub's answer to {} is over {} bytes", path, kMaxSmallFileBytes);
+    if (std::ssize(text) > kMaxReplyBytes) refuse_long_reply(path);
   };
   Request request{.path = path, .timeout = settings_.query_timeout, .may_retry = retries_queries_, .sink = &sink};
   perform(request);
@@ -237,6 +244,7 @@ int HubClient::exchange(const std::string& url, Request& request) {
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &request);
   request.curl = curl;
   request.in_body = false;
+  request.skipped = 0;
   const CURLcode result = curl_easy_perform(curl);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, nullptr);
   if (request.exception) std::rethrow_exception(request.exception);

@@ -35,6 +35,9 @@ struct RemoteFile {
   int64_t size = 0;
 };
 
+/// Of a listing or an error page. A listing of 100,000 files takes about half.
+constexpr int64_t kMaxReplyBytes = int64_t{16} << 20;
+
 /// Percent-encodes one part of a path.
 std::string url_escape(const std::string& text);
 

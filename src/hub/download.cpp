@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
+#include <map>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -45,7 +46,7 @@ class FileLock {
   bool try_lock(const fs::path& path) {
     descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664);
     if (descriptor_ < 0) cannot_write(path);
-    // On a file system without locks, the checksum is the guard.
+    // Where locks are missing or do not exclude, each process downloads to a file of its own.
     const bool taken = flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     struct stat status{};
     if (!taken && fstat(descriptor_, &status) == 0 && status.st_nlink > 0) return true;
@@ -96,22 +97,76 @@ void append_the_rest(HubClient& client, const RemoteFile& file, const fs::path& 
   });
 }
 
+/// This process's own copy of an unfinished download. It starts from the longest that others have left, which it
+/// copies, because their writers may be alive.
+class PartialFile {
+ public:
+  explicit PartialFile(const fs::path& destination)
+      : destination_(destination), path_(fmt::format("{}.{}{}", destination.string(), unique_digits(), kEnding)) {
+    std::error_code vanished;
+    for (const fs::path& entry : fs::directory_iterator(destination.parent_path())) {
+      if (!entry.string().starts_with(destination.string() + ".") || entry.extension() != kEnding) continue;
+      if (const uintmax_t size = fs::file_size(entry, vanished); !vanished) others_.emplace(size, entry);
+    }
+    if (!others_.empty()) fs::copy_file(others_.rbegin()->second, path_, vanished);
+  }
+
+  /// Leaves what has arrived for the next try, in place of the shorter files of others.
+  ~PartialFile() {
+    std::error_code error;
+    const bool is_done = fs::exists(destination_, error);
+    const uintmax_t own_size = fs::file_size(path_, error);
+    for (const auto& [size, other] : others_) {
+      const bool is_outdone = is_done || (!error && size <= own_size);
+      std::error_code ignored;
+      if (is_outdone && fs::file_size(other, ignored) == size) fs::remove(other, ignored);  // One that grows is alive.
+    }
+    if (!is_done) fs::rename(path_, fs::path(destination_).concat(kEnding), error);
+    fs::remove(path_, error);
+  }
+
+  PartialFile(const PartialFile&) = delete;
+  PartialFile& operator=(const PartialFile&) = delete;
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  static constexpr const char* kEnding = ".incomplete";
+
+  fs::path destination_;
+  fs::path path_;
+  std::multimap<uintmax_t, fs::path> others_;  // by their sizes at the start
+};
+
+bool arrives_intact(HubClient& client, const RemoteFile& file, const fs::path& destination) {
+  const PartialFile partial(destination);
+  // Bytes left by an earlier run may be the bad ones, so a resumed download gets a second try from the start.
+  for (int tries = fs::exists(partial.path()) ? 2 : 1; tries > 0; --tries) {
+    append_the_rest(client, file, partial.path());
+    if (is_intact(partial.path(), file)) {
+      sync_to_disk(partial.path());  // A blob is never checked again.
+      fs::rename(partial.path(), destination);
+      return true;
+    }
+    fs::remove(partial.path());
+  }
+  return false;
+}
+
 }  // namespace
 
 void download(HubClient& client, const RemoteFile& file, const fs::path& destination, const fs::path& lock) {
   const FileLock turn(lock);
   if (fs::exists(destination)) return;
   fs::create_directories(destination.parent_path());
-  const fs::path unfinished = destination.string() + ".incomplete";
-  // Bytes left by an earlier run may be the bad ones, so a resumed download gets a second try from the start.
-  for (int tries = fs::exists(unfinished) ? 2 : 1; tries > 0; --tries) {
-    append_the_rest(client, file, unfinished);
-    if (is_intact(unfinished, file)) {
-      fs::rename(unfinished, destination);
-      return;
-    }
-    fs::remove(unfinished);
+  try {
+    if (arrives_intact(client, file, destination)) return;
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const std::runtime_error&) {
+    if (!fs::exists(destination)) throw;
   }
+  if (fs::exists(destination)) return;  // Another process has finished first, and may have cleared this one's file.
   fail("{}{} arrived damaged: it does not have the size {} and the checksum {}", client.settings().endpoint, file.path,
        file.size, file.etag);
 }

@@ -44,7 +44,7 @@ void Snapshot::list() {
   const std::string path = fmt::format("/api/models/{}/revision/{}", repository_, url_escape(revision_));
   const std::string url = client_->settings().endpoint + path;
   try {
-    const Json listing = Json::parse(client_->get_text(path));
+    const Json listing = parse_json(client_->get_text(path), url);
     const std::string commit = listing.at("sha");
     if (!is_commit(commit)) throw HubError(url + " names no valid commit");
     for (const Json& entry : listing.at("siblings")) {
@@ -54,6 +54,8 @@ void Snapshot::list() {
     folder_ = storage_ / "snapshots" / commit;
   } catch (const Json::exception&) {
     throw HubError(url + " is not the listing of a model");
+  } catch (const InputError& error) {
+    throw HubError(error.what());
   }
 }
 
@@ -64,6 +66,9 @@ void Snapshot::fetch(const std::string& file) {
   std::string path = fmt::format("/{}/resolve/{}", repository_, folder_.filename().string());
   for (const fs::path& part : fs::path(file)) path += "/" + url_escape(part);
   const RemoteFile remote = client_->describe(path);
+  if (!file.ends_with(".safetensors") && remote.size > kMaxSmallFileBytes) {
+    refuse("{} of {} has {} bytes; the limit is {}", file, repository_, remote.size, kMaxSmallFileBytes);
+  }
   const fs::path blob = storage_ / "blobs" / remote.etag;
   download(*client_, remote, blob,
            client_->settings().cache / ".locks" / storage_.filename() / (remote.etag + ".lock"));

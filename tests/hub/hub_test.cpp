@@ -15,6 +15,7 @@
 #include <cstdlib>
 #include <future>
 #include <set>
+#include <utility>
 
 #include "base/files.h"
 #include "base/json.h"
@@ -305,6 +306,41 @@ TEST_F(Hub, ResumesAfterAStop) {
   set_progress_listener({});
   EXPECT_EQ(read_file(fetch() / "model.safetensors"), kWeights);
   EXPECT_EQ(ranges_asked_of_storage().back(), "bytes=8-");
+}
+
+TEST_F(Hub, ResumesAfterAKill) {
+  fetch(ModelParts::kConfig);
+  write_file(weights_blob(".111.incomplete"), "01");
+  write_file(weights_blob(".222.incomplete"), "012345");
+  EXPECT_EQ(read_file(fetch() / "model.safetensors"), kWeights);
+  EXPECT_THAT(ranges_asked_of_storage(), ElementsAre("bytes=6-"));
+  EXPECT_THAT(names_in(storage_folder()), Each(testing::Not(HasSubstr("incomplete"))));
+}
+
+TEST_F(Hub, TwoDownloadsThatNoLockKeepsApartLeaveOneSoundBlob) {
+  at_storage = [](const HttpRequest& request, HttpReply& reply) { reply.cut_after = request.range.empty() ? 8 : 99; };
+  bool overtaken = false;
+  set_progress_listener([&](std::string_view stage, int64_t done, int64_t /*total*/) {
+    if (stage != "downloading model.safetensors" || done != 8 || std::exchange(overtaken, true)) return;
+    fs::remove_all(home / "hub/.locks");
+    fetch();
+  });
+  EXPECT_EQ(read_file(fetch() / "model.safetensors"), kWeights);
+  EXPECT_TRUE(overtaken);
+  EXPECT_THAT(names_in(storage_folder()), Each(testing::Not(HasSubstr("incomplete"))));
+}
+
+TEST_F(Hub, RefusesRepliesPastTheLimits) {
+  for (const int status : {200, 404}) {
+    at_hub = [&](const HttpRequest&, HttpReply& reply) { reply = {status, {}, std::string(17 << 20, ' ')}; };
+    EXPECT_THAT([] { fetch(); }, fails("over the limit"));
+  }
+  at_hub = [](const HttpRequest&, HttpReply& reply) { reply.body = std::string(1 << 20, '['); };
+  EXPECT_THAT([] { fetch(); }, fails("nests deeper"));
+  at_hub = [](const HttpRequest&, HttpReply& reply) { reply.headers["X-Linked-Size"] = "9000000000"; };
+  files["wikitext-2-raw-v1.zip"] = "zip";
+  EXPECT_THAT([] { fetch(); }, refuses("config.json of org/tiny has 9000000000 bytes"));
+  EXPECT_THAT([] { fetch_wikitext_test(); }, fails("over the limit"));
 }
 
 TEST_F(Hub, StartsOverWhenTheServerDoes) {
