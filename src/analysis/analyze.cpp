@@ -13,6 +13,8 @@
 #include "format/open.h"
 #include "model/tokens.h"
 #include "pipeline/destination.h"
+#include "pipeline/output_name.h"
+#include "pipeline/output_place.h"
 #include "scoring/windows.h"
 
 namespace chmc {
@@ -68,13 +70,15 @@ void check_same_blocks(const Model& compressed, const Model& original) {
 
 /// The start of the text, in the fewest sequences of one length that both models can read.
 Tensor read_tokens(const Subject& subject, const AnalyzeOptions& options) {
-  int64_t longest = std::min(kLongestSequence, subject.model.architecture.max_positions);
-  if (subject.compressed) longest = std::min(longest, subject.compressed->architecture.max_positions);
+  const Architecture& other = (subject.compressed ? *subject.compressed : subject.model).architecture;
+  Model common = subject.model;
+  common.architecture.vocabulary = std::min(common.architecture.vocabulary, other.vocabulary);
+  const int64_t longest = std::min({kLongestSequence, common.architecture.max_positions, other.max_positions});
   const int64_t count = ceil_divide(options.tokens, longest);
   const int64_t length = options.tokens / count;
   const TextOptions text{.file = options.text, .field = options.field, .window = length, .max_tokens = count * length};
   std::vector<Tensor> sequences;
-  for (const Window& window : text_windows(subject.model, text)) {
+  for (const Window& window : text_windows(common, text)) {
     const bool fits = sequences.empty() || window.tokens.size(0) == length;
     if (fits && std::ssize(sequences) < count) sequences.push_back(window.tokens);
   }
@@ -85,8 +89,7 @@ Tensor read_tokens(const Subject& subject, const AnalyzeOptions& options) {
   return tokens;
 }
 
-Destination destination_of(const Subject& subject, const AnalyzeOptions& options) {
-  if (fs::is_directory(options.output)) refuse("{} is a folder; name a file such as report.html", options.output);
+FileDestination destination_of(const Subject& subject, const AnalyzeOptions& options) {
   std::vector<fs::path> inputs = paths_of(subject.model, options.model);
   if (subject.compressed)
     std::ranges::copy(paths_of(*subject.compressed, options.compressed), std::back_inserter(inputs));
@@ -94,13 +97,17 @@ Destination destination_of(const Subject& subject, const AnalyzeOptions& options
   return {options.output, options.force, inputs};
 }
 
+std::string public_text_name(const std::string& text) {
+  if (text.empty()) return "WikiText-2's test split";
+  return text == "-" ? "standard input" : located(text).filename().string();
+}
+
 Page opening_page(const Subject& subject, const AnalyzeOptions& options) {
   Page page("Analysis of " + subject.model.name);
   if (subject.compressed) page.sentence(fmt::format("The compressed model is {}.", subject.compressed->name));
   if (subject.tokens.defined()) {
-    const std::string file = options.text == "-" ? "standard input" : fs::path(options.text).filename().string();
     page.sentence(fmt::format("Measured on {} tokens from the start of {}, in sequences of {}.", subject.tokens.numel(),
-                              file.empty() ? "WikiText-2's test split" : file, subject.tokens.size(1)));
+                              public_text_name(options.text), subject.tokens.size(1)));
   }
   page.sentence(
       "d90 is the fewest principal axes that hold 90% of the energy. The effective rank is the exponential of the "
@@ -115,6 +122,9 @@ Analysis analyze(const AnalyzeOptions& options) {
   if (options.tokens < kLeastTokens || options.tokens > kMostTokens) {
     refuse("--tokens must be from {} to {}, not {}", kLeastTokens, kMostTokens, options.tokens);
   }
+  const FileDestination before_any_download(options.output, options.force,
+                                            {options.model, options.compressed, options.text});
+  check_page_name(options.output);
   const at::Device device = start_runtime(options.runtime);
   Subject subject{.model = open_model(options.model), .device = device};
   if (!options.compressed.empty()) {
@@ -122,7 +132,7 @@ Analysis analyze(const AnalyzeOptions& options) {
     check_same_blocks(*subject.compressed, subject.model);
     check_same_vocabulary(*subject.compressed, subject.model);
   }
-  const Destination destination = destination_of(subject, options);
+  const FileDestination destination = destination_of(subject, options);
   if (std::ranges::any_of(chosen, &Instrument::reads_text)) subject.tokens = read_tokens(subject, options);
 
   Page page = opening_page(subject, options);
@@ -132,7 +142,7 @@ Analysis analyze(const AnalyzeOptions& options) {
     page.sentence(note + ".");
   }
   Json results = walk_blocks(subject, chosen);
-  Analysis analysis{.output = destination.path().string()};
+  Analysis analysis{.output = options.output};
   for (const Instrument& instrument : chosen) {
     Json& result = results[instrument.name];
     if (instrument.of_subject != nullptr) result = instrument.of_subject(subject);

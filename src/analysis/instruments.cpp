@@ -81,10 +81,16 @@ Json layer_drift_of(const LayerView& layer) {
 }
 
 Json summarise_layer_drift(const Json& layers) {
-  std::vector<double> dimensions = numbers(layers, "d90");
+  // No d90 exceeds the tokens, so an expert that few of them reach would pass whatever its error.
+  const double enough = std::min<double>(2 * kFewAxes, std::ranges::max(numbers(layers, "tokens")));
+  std::vector<double> dimensions;
+  for (const Json& layer : layers) {
+    if (number(layer, "tokens") >= enough) dimensions.push_back(number(layer, "d90"));
+  }
+  const size_t unjudged = layers.size() - dimensions.size();
   std::erase(dimensions, 0.0);
   const auto passing = std::ranges::count_if(dimensions, [](double d90) { return d90 <= kFewAxes; });
-  Json summary{{"drifting", dimensions.size()}, {"passing", passing}, {"verdict", "no drift"}};
+  Json summary{{"drifting", dimensions.size()}, {"passing", passing}, {"unjudged", unjudged}, {"verdict", "no drift"}};
   if (dimensions.empty()) return summary;
   summary["d90"] = range_of(dimensions);
   summary["verdict"] = 2 * passing >= std::ssize(dimensions) ? "go on" : "stop";

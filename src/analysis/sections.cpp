@@ -240,7 +240,7 @@ std::string show_layer_drift(Page& page, const Json& result) {
   std::string finding = open_section(
       page, "Drift of each layer",
       !result.contains("d90")
-          ? "No layer drifts."
+          ? (result["unjudged"] == 0 ? "No layer drifts." : "No layer that enough tokens reach drifts.")
           : fmt::format(
                 "The median d90 is {}; {} of {} layers pass. Verdict: {}. The largest relative error is {}, in {}.",
                 text(result, "d90/median"), text(result, "passing"), text(result, "drifting"), text(result, "verdict"),

@@ -14,6 +14,11 @@ namespace chmc {
 namespace {
 
 constexpr size_t kMostRuns = 100'000;
+constexpr int64_t kMostGridBytes = int64_t{4} << 20;
+// Each of these is held once for every run.
+constexpr size_t kMostKeys = 64;
+constexpr size_t kLongestSetting = 100;
+constexpr size_t kLongestText = 1024;
 
 void expect(bool holds, std::string_view key, std::string_view wanted, const Json& value) {
   if (!holds) refuse("the grid's key {} takes {}, not {:.60}", key, wanted, json_line(value));
@@ -41,6 +46,8 @@ Json::array_t list_of(std::string_view key, const Json& value) {
 
 std::string text_of(std::string_view key, const Json& value) {
   expect(value.is_string(), key, "a string", value);
+  expect(value.get_ref<const std::string&>().size() <= kLongestText, key, fmt::format("at most {} bytes", kLongestText),
+         value);
   return value.get<std::string>();
 }
 
@@ -109,6 +116,9 @@ std::vector<Variant> crossed(const std::vector<Variant>& variants, const std::st
     for (const Json& value : list) {
       Variant& next = product.emplace_back(variant);
       next.settings.push_back(key + "=" + (value.is_string() ? value.get<std::string>() : json_line(value)));
+      if (next.settings.back().size() > kLongestSetting) {
+        refuse("the grid's setting {:.60} is over the limit of {} bytes", next.settings.back(), kLongestSetting);
+      }
       if (named) next.name += " " + next.settings.back();
     }
   }
@@ -127,6 +137,7 @@ std::vector<Variant> variants_of(const Json& entry, const Json& settings) {
   expect(!variants[0].name.empty(), "name", "at least one character", "");
   keys.erase("base");
   keys.erase("name");
+  if (keys.size() > kMostKeys) refuse("a recipe of the grid has more than the limit of {} keys", kMostKeys);
   for (const auto& [key, values] : keys.items())
     variants = crossed(variants, key, values, /*named=*/values.is_array() || !has_name);
   for (Variant& variant : variants) variant.keys = load_recipe(base, variant.settings).keys();
@@ -161,7 +172,8 @@ void read_variants(const Json& grid, Design& design) {
 }  // namespace
 
 Design read_design(const SweepOptions& options) {
-  const Json grid = completed("the grid", parse_json(read_file(options.grid), options.grid), Json::parse(R"({
+  const Json grid =
+      completed("the grid", parse_json(read_file(options.grid, kMostGridBytes), options.grid), Json::parse(R"({
       "models": [], "recipes": "default", "settings": {}, "baseline": null, "bpw": 4.25, "format": "chmc",
       "seeds": [42, 43, 44], "vary": "both", "metric": "perplexity_ratio", "calibration": {}, "text": {}})"));
   Design design{.vary = choice_of(grid, "vary", {"svd", "data", "both"}),

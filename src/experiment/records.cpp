@@ -8,13 +8,15 @@
 namespace chmc {
 namespace {
 
+constexpr int64_t kMostRecordBytes = 4096;
+
 /// JSON has no infinity, and the statistics take squares.
 double bounded(double perplexity) { return std::min(perplexity, 1e100); }
 
 template <typename Convert>
 auto read_record(const fs::path& file, const Convert& convert) {
   try {
-    return convert(Json::parse(read_file(file)));
+    return convert(Json::parse(read_file(file, kMostRecordBytes)));
   } catch (const Json::exception&) {
     refuse("{} is damaged; delete it to measure it again", file.string());
   }
@@ -44,12 +46,12 @@ void Records::keep(const std::string& key, const RunFigures& figures) const {
               {"reference_perplexity", bounded(figures.reference_perplexity)},
               {"seconds", figures.seconds}};
   if (figures.kl) record["kl"] = *figures.kl;
-  write_file(folder_ / (key + ".json"), pretty_json(record));
+  write_lasting_file(folder_ / (key + ".json"), pretty_json(record));
 }
 
 double Records::reference_perplexity(const std::string& key, const std::function<double()>& measure) const {
   const fs::path file = folder_ / ("reference-" + key + ".json");
-  if (!fs::exists(file)) write_file(file, pretty_json({{"perplexity", bounded(measure())}}));
+  if (!fs::exists(file)) write_lasting_file(file, pretty_json({{"perplexity", bounded(measure())}}));
   return read_record(file, [](const Json& record) { return record.at("perplexity").get<double>(); });
 }
 

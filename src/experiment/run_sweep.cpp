@@ -1,17 +1,21 @@
 #include <spdlog/spdlog.h>
 
+#include <map>
 #include <regex>
+#include <set>
 #include <utility>
 
 #include "base/check.h"
 #include "base/progress.h"
 #include "base/runtime.h"
 #include "chmc/sweep.h"
+#include "experiment/earlier_results.h"
 #include "experiment/records.h"
 #include "experiment/reports.h"
 #include "experiment/statistics.h"
 #include "format/open.h"
 #include "pipeline/destination.h"
+#include "pipeline/output_name.h"
 #include "pipeline/work_folder.h"
 #include "scoring/score.h"
 #include "text/corpus.h"
@@ -34,17 +38,25 @@ Shard parse_shard(const std::string& text) {
   refuse("--shard takes I/N, with I from 1 to N or from 0 to N-1, not '{:.30}'", text);
 }
 
+std::string digest_of_weights(const fs::path& path) {
+  constexpr int64_t kPieceBytes = int64_t{16} << 20;
+  const InputFile file(path);
+  std::string digests;
+  for (int64_t offset = 0; offset < file.size(); offset += kPieceBytes) {
+    check_for_stop();
+    digests += digest(file.read(offset, std::min(kPieceBytes, file.size() - offset)));
+  }
+  return digest(digests);
+}
+
 /// A model, and the text that its outputs are scored on.
 struct Subject {
   Subject(std::string given_name, const Design& design)
       : name(std::move(given_name)), model(open_model(name)), windows(text_windows(model, design.text)) {
-    // Nothing here differs between the machines of a job array. The hub's cache names files by their contents.
-    Json parts{version_text().substr(0, version_text().find(" (")), model.config, model.side_files};
-    for (const fs::path& file : model.files) {
-      parts.push_back({fs::canonical(file).filename().string(), fs::file_size(file),
-                       fs::exists(name) ? fs::last_write_time(file).time_since_epoch().count() : 0});
-    }
-    parts.push_back(name);
+    // Nothing here differs between the machines of a job array.
+    Json parts{release_text(), model.config};
+    for (const auto& [file, contents] : model.side_files) parts.push_back({file, digest(contents)});
+    for (const fs::path& file : model.files) parts.push_back(digest_of_weights(file));
     for (const Window& window : windows) {
       const Tensor& tokens = window.tokens;
       parts.push_back(
@@ -56,7 +68,7 @@ struct Subject {
                    given.samples.value_or(-1), given.length.value_or(-1)};
   }
 
-  std::string name;
+  std::string name;  // as given, so perhaps a private path
   Model model;
   std::vector<Window> windows;
   std::string identity;  // of both
@@ -81,7 +93,15 @@ class Sweep {
         records_(options.output) {
     check_folder();
     subjects_.reserve(design_.models.size());
-    for (const std::string& model : design_.models) add_tasks(subjects_.emplace_back(model, design_));
+    std::set<std::string> labels;
+    for (std::string& model : design_.models) {
+      const Subject& subject = subjects_.emplace_back(model, design_);
+      // From here on, the design has the names that are fit to publish.
+      model = subject.model.name;
+      for (int number = 2; !labels.insert(model).second; ++number)
+        model = fmt::format("{} ({})", subject.model.name, number);
+      add_tasks(subject, model);
+    }
   }
 
   SweepResult run() {
@@ -89,6 +109,8 @@ class Sweep {
     // Its lock keeps a second copy of this shard from replacing an output that is being scored.
     const WorkFolder work(place / fmt::format("chmc-shard-{}-of-{}", shard_.index + 1, shard_.count));
     const fs::path shared = work.scratch().parent_path() / "shared";
+    const EarlierResults earlier(options_.output);
+    earlier.keep_unless_within(summary());
     fs::create_directories(records_.folder());
     SweepResult result = publish();
     for (size_t index = shard_.index; index < tasks_.size(); index += shard_.count) {
@@ -109,27 +131,29 @@ class Sweep {
 
  private:
   /// A folder that holds a sweep is gone on with. In any other, files are replaced only by force.
-  void check_folder() const {
+  void check_folder() {
     if (options_.output.empty()) refuse("the output has no name");
+    check_folder_name(options_.output);
     std::vector<fs::path> inputs{options_.grid, design_.calibration.file, design_.text.file};
     for (const Variant& variant : design_.variants) inputs.emplace_back(variant.recipe);
     for (const auto& [name, contents] : sweep_files({})) {
-      const Destination checked((fs::path(options_.output) / name).string(),
-                                options_.force || fs::exists(records_.folder()), inputs);
+      reports_.emplace(name, FileDestination((fs::path(options_.output) / name).string(),
+                                             options_.force || fs::exists(records_.folder()), inputs));
     }
   }
 
   /// Seed by seed, so that a sweep that is stopped early has every variant.
-  void add_tasks(const Subject& subject) {
+  void add_tasks(const Subject& subject, const std::string& label) {
     for (const uint64_t seed : design_.seeds) {
       for (const double budget : design_.budgets) {
         for (const Variant& variant : design_.variants) {
-          Task& task = tasks_.emplace_back(Task{&subject, &variant, {{subject.name, budget, variant.name}, seed}});
+          Task& task = tasks_.emplace_back(Task{&subject, &variant, {{label, budget, variant.name}, seed}});
           const QuantizeOptions wishes = options_for(task);
           const std::optional<uint64_t> data_seed = wishes.calibration.data_seed;
           const Json depends_on{
-              subject.identity, subject.calibration, variant.keys, budget,
-              design_.format,   design_.metric,      wishes.seed,  data_seed ? Json(*data_seed) : Json()};
+              subject.identity,      subject.calibration, variant.keys, budget,
+              design_.format,        design_.metric,      wishes.seed,  data_seed ? Json(*data_seed) : Json(),
+              options_.runtime.exact};
           task.key = digest(json_line(depends_on));
           if (seed == design_.seeds[0] && !records_.find(task.key)) check_plan(task, wishes);
         }
@@ -194,17 +218,21 @@ class Sweep {
     return found;
   }
 
+  SweepResult summary() {
+    collect();
+    std::vector<SweepRun> runs;
+    for (const Task& task : tasks_) {
+      if (task.done) runs.push_back(task.run);
+    }
+    return summarise_runs(design_, std::move(runs));
+  }
+
   /// Looks again after writing, so that whichever shard writes last has seen every run.
   SweepResult publish() {
     SweepResult result;
-    collect();
     do {
-      std::vector<SweepRun> runs;
-      for (const Task& task : tasks_) {
-        if (task.done) runs.push_back(task.run);
-      }
-      result = summarise_runs(design_, std::move(runs));
-      for (const auto& [name, contents] : sweep_files(result)) write_file(fs::path(options_.output) / name, contents);
+      result = summary();
+      for (const auto& [name, contents] : sweep_files(result)) reports_.at(name).write(contents);
     } while (collect());
     return result;
   }
@@ -214,6 +242,7 @@ class Sweep {
   Shard shard_;
   Design design_;
   Records records_;
+  std::map<std::string, FileDestination> reports_;
   std::vector<Subject> subjects_;
   std::vector<Task> tasks_;
 };

@@ -1,105 +1,150 @@
 #include "pipeline/destination.h"
 
-#include <unistd.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <ranges>
-#include <regex>
 #include <utility>
 
 #include "base/check.h"
 #include "chmc/runtime.h"
+#include "hub/hub.h"
+#include "pipeline/old_model.h"
+#include "pipeline/output_name.h"
+#include "pipeline/output_place.h"
+#include "pipeline/replacement.h"
 #include "pipeline/work_folder.h"
 
 namespace chmc {
 namespace {
 
-fs::path nearest_existing(fs::path path) {
-  while (!fs::exists(path)) path = path.parent_path();
-  return path;
+constexpr std::string_view kStagePurpose = "new";
+constexpr std::string_view kShelterPurpose = "replaced-by-chmc";
+
+[[noreturn]] void refuse_unforced(const fs::path& taken) {
+  refuse("{} exists; add --force to replace it", taken.string());
 }
 
-/// With links resolved in all but the last part, which is what a rename would replace.
-fs::path located(const fs::path& path) {
-  fs::path whole = fs::absolute(path);
-  while (!whole.has_filename() && whole.has_relative_path()) whole = whole.parent_path();
-  if (whole.filename() == "." || whole.filename() == "..") return fs::weakly_canonical(whole);
-  return fs::weakly_canonical(whole.parent_path()) / whole.filename();
+void sync_with_contents(const fs::path& path) {
+  if (fs::is_directory(path)) {
+    for (const fs::path& entry : fs::directory_iterator(path)) sync_with_contents(entry);
+  }
+  sync_to_disk(path);
 }
 
-bool holds(const fs::path& outer, const fs::path& inner) {
-  return std::ranges::mismatch(outer, inner).in1 == outer.end();
-}
-
-bool is_shard_of(const fs::path& entry, const fs::path& output) {
-  static const std::regex numbers("-[0-9]{5}-of-[0-9]{5}");
-  const std::string stem = entry.stem().string();
-  return format_kind(output) == FormatKind::kGguf && format_kind(entry) == FormatKind::kGguf &&
-         stem.starts_with(output.stem().string()) &&
-         std::regex_match(stem.substr(output.stem().string().size()), numbers);
+/// Names what stays in the folder and might be taken for part of the new model.
+void warn_of_strays(const fs::path& folder, const std::vector<fs::path>& old, const fs::path& staged) {
+  for (const fs::path& entry : visible_entries(folder)) {
+    if (std::ranges::count(old, entry) > 0 || fs::exists(staged / entry.filename())) continue;
+    if (entry.extension() == ".safetensors") {
+      spdlog::warn("{} is not the old model's, and is kept; move it away for vLLM, which reads every such file",
+                   entry.string());
+    } else if (is_side_file(entry.filename().string())) {
+      spdlog::warn("{} is kept, though it did not come with the new model", entry.string());
+    }
+  }
 }
 
 }  // namespace
 
 Destination::Destination(const std::string& output, bool force, std::vector<fs::path> inputs)
-    : force_(force), inputs_(std::move(inputs)) {
-  if (output.empty()) refuse("the output has no name");
-  path_ = located(output);
-  const fs::path folder = nearest_existing(path_.parent_path());
-  if (!fs::is_directory(folder) || access(folder.c_str(), W_OK) != 0) {
-    refuse("cannot write {}: {} is not a folder that can be written to", output, folder.string());
+    : place_(landing_place(output)),
+      path_(located(output)),
+      is_folder_(format_kind(path_) == FormatKind::kFolder),
+      force_(force),
+      inputs_(std::move(inputs)) {
+  check_not_input(place_, inputs_);
+  for (const fs::path& input : inputs_) {
+    if (is_folder_ && fs::is_regular_file(place_) && fs::is_directory(input) &&
+        lies_within(place_, fs::canonical(input))) {
+      refuse("writing {} would destroy the input {}", output, input.string());
+    }
   }
-  std::erase_if(inputs_, [](const fs::path& input) { return input.empty() || !fs::exists(input); });
+  check_model_name(output);
+  works_inside_ = is_folder_ && fs::is_directory(place_) && !has_room_beside(place_);
+  is_folder_ ? check_folder_place() : check_file_place();
   replaced();
 }
 
+void Destination::check_file_place() const {
+  // Such as a blob of the hub's cache, whose name is its checksum.
+  if (format_kind(place_) != format_kind(path_)) {
+    refuse("{} is a link to {}, which is not named as a {} file; remove the link, or name another output",
+           path_.string(), place_.string(), path_.extension().string());
+  }
+  check_writable(place_.parent_path());
+}
+
+void Destination::check_folder_place() const {
+  if (fs::exists(place_) && !fs::is_directory(place_)) {
+    refuse("{} is a file, and the output is a folder; even --force does not replace that", path_.string());
+  }
+  check_writable(place_);
+  const std::vector<fs::path> entries = visible_entries(place_);
+  if (entries.empty()) return;
+  const bool was_stopped = fs::exists(side_path(kShelterPurpose));
+  if (!was_stopped && !holds_model(place_) && !std::ranges::all_of(entries, is_document)) {
+    refuse("{} is a folder with something other than a model in it; even --force does not write there", path_.string());
+  }
+  if (!force_) refuse_unforced(path_);
+  if (fs::exists(place_ / "adapter_config.json")) {
+    refuse("{} holds an adapter, which transformers would put on the new model; move adapter_config.json away",
+           path_.string());
+  }
+}
+
+fs::path Destination::default_work_path() const {
+  return works_inside_ ? side_path("work") : fs::path(place_.string() + ".work");
+}
+
+fs::path Destination::side_path(std::string_view purpose) const {
+  if (works_inside_) return place_ / fmt::format(".chmc.{}", purpose);
+  return place_.parent_path() / fmt::format(".{}.{}", place_.filename().string(), purpose);
+}
+
 std::vector<fs::path> Destination::replaced() const {
-  std::vector<fs::path> taken;
-  if (!fs::exists(path_.parent_path())) return taken;
-  for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(path_.parent_path()), {})) {
-    if (entry == path_ || is_shard_of(entry, path_)) taken.push_back(entry);
+  std::vector<fs::path> old = is_folder_ ? files_of_model_folder(place_) : files_of_model_file(place_);
+  for (const fs::path& file : old) {
+    check_not_input(file, inputs_);
+    check_replaceable(file);
+    if (!force_) refuse_unforced(file);
   }
-  for (const fs::path& entry : taken) {
-    for (const fs::path& input : inputs_) {
-      if (holds(entry, located(input)) || holds(fs::weakly_canonical(entry), fs::canonical(input))) {
-        refuse("writing {} would destroy the input {}", entry.string(), input.string());
-      }
-    }
-    const bool is_folder = fs::is_directory(fs::symlink_status(entry));
-    if (is_folder && holds(entry, fs::current_path()))
-      refuse("{} holds the current folder, and cannot be replaced", entry.string());
-    if (is_folder && fs::is_empty(entry)) continue;
-    if (!force_) refuse("{} exists; add --force to replace it", entry.string());
-    const auto is_weights = [](const fs::path& file) { return file.extension() == ".safetensors"; };
-    if (is_folder &&
-        !(fs::exists(entry / "config.json") && std::ranges::any_of(fs::directory_iterator(entry), is_weights))) {
-      refuse("{} is a folder with something other than a model in it; even --force does not replace that",
-             entry.string());
-    }
-  }
-  return taken;
+  return old;
 }
 
 Destination::Written Destination::write(const Format& format, const StoredModel& model,
                                         const std::function<void(const fs::path&)>& inspect) const {
   // Named after the output, so that a rerun clears away what a killed run staged.
-  const WorkFolder stage(path_.parent_path() / fmt::format(".{}.new", path_.filename().string()));
-  const int64_t bytes = format.write(model, stage.scratch() / path_.filename());
+  const WorkFolder stage(side_path(kStagePurpose));
+  const int64_t bytes = format.write(model, stage.scratch() / place_.filename());
   std::vector<fs::path> staged(fs::directory_iterator(stage.scratch()), {});
   std::ranges::sort(staged);
   if (inspect) inspect(staged.front());
+  for (const fs::path& part : staged) sync_with_contents(part);
 
-  const TemporaryFolder discarded(stage.scratch());
-  for (const fs::path& old : replaced()) fs::rename(old, discarded / old.filename());
-  // The first shard is the one that gets opened, so it comes last.
-  for (const fs::path& part : staged | std::views::reverse) fs::rename(part, path_.parent_path() / part.filename());
-  return {.path = path_.parent_path() / staged.front().filename(), .bytes = bytes};
+  const std::vector<fs::path> old = replaced();
+  Replacement replacement(side_path(kShelterPurpose));
+  if (is_folder_ && fs::exists(place_)) {
+    warn_of_strays(place_, old, staged.front());
+    replacement.plan_folder(old, staged.front(), place_);
+  } else {
+    replacement.plan_files(old, staged, place_.parent_path());
+  }
+  replacement.carry_out();
+  const fs::path first = place_.parent_path() / staged.front().filename();
+  return {.path = first == place_ ? path_ : first, .bytes = bytes};
 }
 
-void Destination::write(std::string_view contents) const {
-  fs::create_directories(path_.parent_path());
-  replaced();
-  write_file(path_, contents);
+FileDestination::FileDestination(const std::string& output, bool force, const std::vector<fs::path>& inputs)
+    : place_(landing_place(output)) {
+  check_not_input(place_, inputs);
+  check_writable(place_.parent_path());
+  check_replaceable(place_);
+  if (!force && fs::exists(place_)) refuse_unforced(output);
+}
+
+void FileDestination::write(std::string_view contents) const {
+  fs::create_directories(place_.parent_path());
+  write_lasting_file(place_, contents);
 }
 
 std::vector<fs::path> paths_of(const Model& model, const std::string& name) {
@@ -113,7 +158,7 @@ std::vector<fs::path> paths_of(const Model& model, const std::string& name) {
 }
 
 void check_disk_space(const fs::path& path, int64_t bytes) {
-  const fs::path place = nearest_existing(fs::absolute(path));
+  const fs::path place = nearest_existing(fs::weakly_canonical(fs::absolute(path)));
   const auto available = static_cast<int64_t>(fs::space(place).available);
   if (available < bytes) {
     fail("the disk is too full: {} has {} free, and this needs about {}", place.string(), size_text(available),

@@ -180,6 +180,44 @@ TEST_F(Analyze, CutsTheTextToTheModelsContext) {
   EXPECT_THAT(read_file(options_.output), HasSubstr("in sequences of 200"));
 }
 
+TEST_F(Analyze, RefusesATokenThatTheSmallerVocabularyLacks) {
+  Json config = test::tiny_config();
+  options_.compressed = folder_ / "copy";
+  test::write_tiny_model(options_.compressed, config);
+  const int64_t last = config["vocab_size"];
+  config["vocab_size"] = last + 1;
+  test::write_tiny_model(options_.model, config);
+  const fs::path file = fs::path(options_.model) / "tokenizer.json";
+  Json tokenizer = Json::parse(read_file(file));
+  for (auto id = std::ssize(tokenizer["model"]["vocab"]); id <= last; ++id) {
+    tokenizer["model"]["vocab"][fmt::format("<unused{}>", id)] = id;
+  }
+  Json added = tokenizer["added_tokens"][0];
+  added.update({{"id", last}, {"content", fmt::format("<unused{}>", last)}});
+  tokenizer["added_tokens"].push_back(added);
+  write_file(file, tokenizer.dump());
+  write_file(options_.text, added["content"].get<std::string>() + read_file(options_.text));
+  EXPECT_THAT([&] { run({"block_drift"}); }, refuses(fmt::format("has only {} rows", last)));
+}
+
+TEST_F(Analyze, DoesNotPassExpertsForLackOfTokens) {
+  make_original("qwen3_moe");
+  make_copy([](TensorMap& tensors) {
+    for (auto& [name, tensor] : tensors) {
+      if (name.find(".experts.") != std::string::npos) tensor.neg_();
+    }
+  });
+  const Json drift = run({"layer_drift"})["layer_drift"];
+  EXPECT_EQ(drift["passing"], 0);
+  EXPECT_EQ(drift["unjudged"], 2 * 4 * 3);
+}
+
+TEST_F(Analyze, PublishesNoPath) {
+  make_copy([](TensorMap& /*tensors*/) {});
+  run({"cone", "accumulation"});
+  EXPECT_THAT(read_file(options_.output), testing::Not(HasSubstr(folder_.path().filename().string())));
+}
+
 TEST_F(Analyze, RefusesBadRequests) {
   EXPECT_THAT([&] { run({"cones"}); }, refuses("cones"));
   EXPECT_THAT([&] { run({"layer_drift"}); }, refuses("layer_drift needs --compressed"));

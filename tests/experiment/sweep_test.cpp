@@ -194,6 +194,42 @@ TEST_F(Sweeps, GoOnAfterAStopAndRepeatOnlyWhatHasChanged) {
   EXPECT_EQ(quantizations(), 6);
 }
 
+TEST_F(Sweeps, KnowWeightsByTheirBytesAndKeepEarlierResults) {
+  grid_.update({{"settings", Json::object()}, {"seeds", 1}});
+  run_sweep(options());
+  const std::string table = read_file(bench_ / "out/runs.csv");
+  const fs::path weights = fs::path(bench_.model()) / "model.safetensors";
+  const auto time = fs::last_write_time(weights) - std::chrono::hours(1);
+  fs::last_write_time(weights, time);
+  EXPECT_EQ(quantizations(), 0);
+  EXPECT_FALSE(fs::exists(bench_ / "out/earlier"));
+  bench_.alter("up_proj", [](const Tensor& values) { values.neg_(); });
+  fs::last_write_time(weights, time);
+  EXPECT_EQ(quantizations(), 1);
+  EXPECT_EQ(read_file(fs::directory_iterator(bench_ / "out/earlier")->path() / "runs.csv"), table);
+}
+
+TEST_F(Sweeps, PublishNoPathAndTellNamesakesApart) {
+  write_file(bench_ / "mine.json", R"({"base": "study"})");
+  grid_.update({{"settings", Json::object()}, {"seeds", 1}, {"recipes", bench_ / "mine.json"}});
+  write_tiny_model(bench_ / "other/model", tiny_config_with({{"num_hidden_layers", 1}}), at::kBFloat16, 1);
+  SweepOptions both = options();
+  both.models.push_back(bench_ / "other/model");
+  const SweepResult result = run_sweep(both);
+  EXPECT_EQ(result.summaries.at(0).cell.model, "model");
+  EXPECT_EQ(result.summaries.at(1).cell.model, "model (2)");
+  const std::string folder = fs::path(bench_.model()).parent_path().filename().string();
+  for (const auto& [name, contents] : contents_of(bench_ / "out"))
+    EXPECT_THAT(contents, Not(HasSubstr(folder))) << name;
+}
+
+TEST_F(Sweeps, RefuseAGridPastTheLimits) {
+  grid_["recipes"] = {{"name", std::string(2000, 'x')}};
+  EXPECT_THAT([&] { read_design(options()); }, refuses("at most 1024 bytes"));
+  grid_["recipes"] = std::string(5 << 20, 'x');
+  EXPECT_THAT([&] { read_design(options()); }, refuses("the limit is 4194304"));
+}
+
 TEST_F(Sweeps, NameADamagedRecord) {
   grid_.update({{"settings", Json::object()}, {"seeds", 1}, {"metric", "kl"}});
   run_sweep(options());
