@@ -10,6 +10,7 @@
 #include <fstream>
 #include <sstream>
 #include <string>
+#include <utility>
 
 #include "base/files.h"
 
@@ -91,7 +92,8 @@ int64_t process_memory_limit() {
   std::ifstream("/proc/self/statm") >> mapped >> resident;
   const auto limit_on = [](auto resource, int64_t idle) {
     rlimit limit{};
-    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur >= kNoMemoryLimit) return kNoMemoryLimit;
+    if (getrlimit(resource, &limit) != 0 || std::cmp_greater_equal(limit.rlim_cur, kNoMemoryLimit))
+      return kNoMemoryLimit;
     return std::max<int64_t>(static_cast<int64_t>(limit.rlim_cur) - idle, 0);
   };
   return std::min(limit_on(RLIMIT_AS, (mapped - resident) * sysconf(_SC_PAGESIZE)), limit_on(RLIMIT_DATA, 0));

@@ -49,6 +49,15 @@ std::string digest_of_weights(const fs::path& path) {
   return digest(digests);
 }
 
+std::string digest_of_text(const CalibrationOptions& given, const Model& model) {
+  std::string so_far;
+  stream_corpus({.paths = {given.file}, .field = given.field}, model.side_files, [&](std::string_view piece) {
+    so_far = digest(so_far + digest(piece));
+    return true;
+  });
+  return so_far;
+}
+
 /// A model, and the text that its outputs are scored on.
 struct Subject {
   Subject(std::string given_name, const Design& design)
@@ -64,8 +73,8 @@ struct Subject {
     }
     identity = digest(json_line(parts));
     const CalibrationOptions& given = design.calibration;
-    calibration = {given.file.empty() ? "" : digest(read_corpus(given.file, given.field, model.side_files)),
-                   given.samples.value_or(-1), given.length.value_or(-1)};
+    calibration = {given.file.empty() ? "" : digest_of_text(given, model), given.samples.value_or(-1),
+                   given.length.value_or(-1)};
   }
 
   std::string name;  // as given, so perhaps a private path
