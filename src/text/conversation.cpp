@@ -15,6 +15,7 @@ constexpr auto kCallKeys = std::to_array<std::string_view>({"tool_calls", "funct
 constexpr auto kResultKeys = std::to_array<std::string_view>({"tool_responses", "tool_results"});
 constexpr auto kOfferKeys = std::to_array<std::string_view>({"tools", "functions", "documents"});
 constexpr auto kSystemKeys = std::to_array<std::string_view>({"system", "system_prompt", "system_message"});
+constexpr auto kAttachmentKeys = std::to_array<std::string_view>({"images", "audio", "attachments"});
 constexpr auto kMediaWords = std::to_array<std::string_view>({"image", "audio", "video", "file", "inline"});
 
 constexpr auto kRoleNames = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -140,9 +141,12 @@ void Conversation::add(const Json& messages) {
 void Conversation::add_message(const Json& message) {
   ++given_;
   std::string text;
-  if (const auto key = filled_key(message, kReasoningKeys); !key.empty()) {
-    text = tagged("think", content_text(message.at(key))) + "\n\n";
+  for (const std::string_view key : kReasoningKeys) {
+    const std::string thought = content_text(member_of(message, key));
+    // Some servers write the same reasoning under two names.
+    if (text.find(thought) == std::string::npos) text += tagged("think", thought) + "\n\n";
   }
+  had_media_ = had_media_ || !filled_key(message, kAttachmentKeys).empty();
   const Json& role = member_of(message, filled_key(message, kRoleKeys));
   if (const auto key = filled_key(message, kContentKeys); !key.empty()) {
     text += role == "function_call" ? call_text(message.at(key)) : content_text(message.at(key));
@@ -170,6 +174,8 @@ void Conversation::add_message(const Json& message) {
 }
 
 std::string Conversation::content_text(const Json& content) {
+  const auto is_part = [](const Json& item) { return item.is_object() || item.is_string() || item.is_null(); };
+  if (content.is_array() && !std::ranges::all_of(content, is_part)) return json_line(content);  // A tool's data.
   std::string text;
   for_each_item(content, [&](const Json& part) { text += part_text(part); });
   return text;

@@ -179,6 +179,13 @@ TEST_F(Corpus, WritesOutToolsAndReasoning) {
                 turn("user", "<tool_response>\nw9\n</tool_response>") + turn("developer", "wA") + turn("system", "wB"));
 }
 
+TEST_F(Corpus, KeepsEachThoughtOnceAndAToolsListAsItIs) {
+  EXPECT_EQ(
+      read("a.json", R"([{"role": "assistant", "reasoning": "R", "thinking": "R", "tool_plan": "P", "content": "A"},
+                               {"role": "tool", "content": [1, 2]}])"),
+      turn("assistant", "<think>\nR\n</think>\n\n<think>\nP\n</think>\n\nA") + turn("tool", "[1,2]"));
+}
+
 TEST_F(Corpus, LosesNoPartOfAChatInAnyFamily) {
   for (const char* family :
        {"chatml", "llama2", "llama3", "mistral-v7", "gemma", "phi3", "deepseek3", "vicuna", "command-r"}) {
