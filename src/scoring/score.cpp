@@ -165,14 +165,20 @@ std::vector<int64_t> draw_sizes(const std::vector<Window>& windows) {
 /// The tokens of a window share its subject, so the error comes from how whole windows differ. Each one's squared
 /// residual is divided by the share of the tokens outside it, which makes up for its own pull on the mean.
 /// A few windows can agree by chance, so their error is at least that of independent tokens.
-/// A single window shows nothing of how windows differ. It gets the deviation of its tokens, undivided, which is
-/// the error if they all moved together and so an upper bound. A single token gets its own size.
+/// A single window shows nothing of how windows differ. It gets the deviation of the means of its eighths, undivided:
+/// it is trusted no more than one eighth, which for independent tokens is 2.8 times their error.
+/// A single token gets its own size.
 Estimate mean_of(const Tensor& values, const std::vector<int64_t>& sizes) {
-  constexpr size_t kEnoughDraws = 8;
+  constexpr int64_t kEnoughDraws = 8;
   const auto count = static_cast<double>(values.numel());
   const double mean = to_number(values.mean());
-  const double deviation = count > 1 ? to_number(values.std()) : std::abs(mean);
-  if (sizes.size() == 1) return {.value = mean, .error = deviation};
+  if (count == 1) return {.value = mean, .error = std::abs(mean)};
+  const double least = std::ssize(sizes) < kEnoughDraws ? to_number(values.std()) / std::sqrt(count) : 0;
+  if (sizes.size() == 1) {
+    std::vector<Tensor> means = values.tensor_split(std::min(kEnoughDraws, values.numel()));
+    for (Tensor& part : means) part = part.mean();
+    return {.value = mean, .error = std::max(least, to_number(at::stack(means).std()))};
+  }
   const Tensor residuals = values - mean;
   std::span<const double> rest = elements<double>(residuals);
   double squares = 0;
@@ -181,7 +187,6 @@ Estimate mean_of(const Tensor& values, const std::vector<int64_t>& sizes) {
     squares += sum * sum / (1 - (static_cast<double>(size) / count));
     rest = rest.subspan(size);
   }
-  const double least = sizes.size() < kEnoughDraws ? deviation / std::sqrt(count) : 0;
   return {.value = mean, .error = std::max(least, std::sqrt(squares) / count)};
 }
 

@@ -247,9 +247,9 @@ TEST(Score, TakesErrorsOverWindows) {
   EXPECT_NEAR(error(windows), to_number(plain_losses(model, windows).view({12, 39}).mean(1).std()) / std::sqrt(12),
               1e-4);
 
-  const std::vector<Window> one{{at::arange(40, at::kLong)}};
-  EXPECT_NEAR(error(one), to_number(plain_losses(model, one).std()), 1e-4);
-  EXPECT_NEAR(error({one[0], one[0]}), to_number(plain_losses(model, one).repeat({2}).std()) / std::sqrt(78), 1e-4);
+  const std::vector<Window> one{{at::arange(41, at::kLong)}};
+  EXPECT_NEAR(error(one), to_number(plain_losses(model, one).view({8, 5}).mean(1).std()), 1e-4);
+  EXPECT_NEAR(error({one[0], one[0]}), to_number(plain_losses(model, one).repeat({2}).std()) / std::sqrt(80), 1e-4);
   EXPECT_GT(error({{at::arange(2, at::kLong)}}), 1);
 }
 
