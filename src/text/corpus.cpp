@@ -79,7 +79,7 @@ std::string extension_of(const std::string& path) {
 }
 
 /// False if the file is plain text, which is then left in `input`.
-bool read_records(const std::string& path, TextInput& input, Records& records, bool even_if_txt) {
+bool read_records(const std::string& path, TextInput& input, TextRecords& records, bool even_if_txt) {
   const std::string extension = extension_of(path);
   const std::string_view start = input.first_bytes();
   if (start.starts_with("PAR1") && (extension == ".parquet" || start.find('\0') != std::string_view::npos)) {
@@ -109,7 +109,7 @@ struct FieldProbe {
 FieldProbe probe_field(const std::string& path, const std::string& field) {
   try {
     TextInput input(path);
-    Records records(field, /*required=*/true, nullptr);
+    TextRecords records(field, /*required=*/true, nullptr);
     const bool has_records = read_records(path, input, records, /*even_if_txt=*/true);
     return {.fits = records.done(), .fault = has_records ? path + " is empty: it holds no text" : ""};
   } catch (const InputError& error) {
@@ -136,7 +136,7 @@ void read_text_file(const std::string& path, const std::string& field, bool fiel
   const bool even_if_txt =
       !field.empty() && extension_of(path) == ".txt" && (is_read_once(path) || probe_field(path, field).fits);
   TextInput input(path);
-  Records records(field, required, &text);
+  TextRecords records(field, required, &text);
   if (read_records(path, input, records, even_if_txt) || input.text().empty()) return;
   if (required) refuse_field_of_plain_text(input.origin(), field);
   joiner.begin_document();

@@ -70,7 +70,7 @@ class ValueEnd {
 
 class JsonRecordReader {
  public:
-  JsonRecordReader(TextInput& input, Records& records) : input_(input), records_(records) {}
+  JsonRecordReader(TextInput& input, TextRecords& records) : input_(input), records_(records) {}
 
   void read_all() {
     for (bool is_first = true; !records_.done() && next(); is_first = false) {
@@ -217,7 +217,7 @@ class JsonRecordReader {
   }
 
   TextInput& input_;
-  Records& records_;
+  TextRecords& records_;
   size_t last_bytes_ = 0;
   size_t last_values_ = 0;
   size_t held_bytes_ = 0;
@@ -226,6 +226,6 @@ class JsonRecordReader {
 
 }  // namespace
 
-void read_json_records(TextInput& input, Records& records) { JsonRecordReader(input, records).read_all(); }
+void read_json_records(TextInput& input, TextRecords& records) { JsonRecordReader(input, records).read_all(); }
 
 }  // namespace chmc

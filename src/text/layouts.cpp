@@ -33,7 +33,7 @@ std::string_view turn_key(const Json& record, Keys keys) {
 
 }  // namespace
 
-std::optional<Layout> layout_of(const Json& record) {
+std::optional<RecordLayout> layout_of(const Json& record) {
   const std::string_view answer = turn_key(record, kAnswerKeys);
   const std::string_view prompt = turn_key(record, kPromptKeys);
   const bool is_pair = !prompt.empty() && !answer.empty();
@@ -41,16 +41,16 @@ std::optional<Layout> layout_of(const Json& record) {
     if (filled_key(record, {&key, 1}).empty()) continue;
     // Beside a question and its answer, the rarer names often hold a count or a flag.
     const bool is_certain = key == "text" || key == "messages" || is_chat(record.at(key));
-    if (is_certain || !is_pair) return Layout{.body = key, .answer = answer};
+    if (is_certain || !is_pair) return RecordLayout{.body = key, .answer = answer};
   }
   if (is_pair && !(filled_key(record, {&prompt, 1}).empty() && filled_key(record, {&answer, 1}).empty())) {
     const std::string_view context = turn_key(record, Keys(kContextKeys).subspan(prompt == "input" ? 1 : 0));
-    return Layout{.prompt = prompt, .context = context, .answer = answer};
+    return RecordLayout{.prompt = prompt, .context = context, .answer = answer};
   }
-  if (answer == "chosen") return Layout{.body = answer};  // Preference data often keeps the prompt within it.
-  if (record.contains("text") && record.at("text").is_string()) return Layout{.body = "text"};
+  if (answer == "chosen") return RecordLayout{.body = answer};  // Preference data often keeps the prompt within it.
+  if (record.contains("text") && record.at("text").is_string()) return RecordLayout{.body = "text"};
   const bool is_vacant = is_pair || std::ranges::any_of(kBodyKeys, [&](auto key) { return record.contains(key); });
-  return is_vacant ? std::optional(Layout{}) : std::nullopt;
+  return is_vacant ? std::optional(RecordLayout{}) : std::nullopt;
 }
 
 bool is_layout_key(std::string_view key) {

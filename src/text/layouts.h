@@ -10,14 +10,14 @@
 namespace chmc {
 
 /// The keys that hold a record's text. All are empty if it has only nulls there.
-struct Layout {
+struct RecordLayout {
   std::string_view body;     ///< A text or a chat, whole.
   std::string_view prompt;   ///< Or else a question,
   std::string_view context;  ///< what it is about,
   std::string_view answer;   ///< and the reply, which may also close a chat in `body`.
 };
 
-std::optional<Layout> layout_of(const Json& record);
+std::optional<RecordLayout> layout_of(const Json& record);
 
 /// Whether some layout reads this key.
 bool is_layout_key(std::string_view key);

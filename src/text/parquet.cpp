@@ -133,7 +133,7 @@ void check_schema_depth(const parquet::schema::Node& node, int depth, std::strin
   for (int field = 0; field < group.field_count(); ++field) check_schema_depth(*group.field(field), depth + 1, origin);
 }
 
-std::vector<int> needed_leaves(const parquet::SchemaDescriptor& schema, const Records& records) {
+std::vector<int> needed_leaves(const parquet::SchemaDescriptor& schema, const TextRecords& records) {
   std::vector<std::string> names(schema.group_node()->field_count());
   for (int i = 0; i < std::ssize(names); ++i) names[i] = schema.group_node()->field(i)->name();
   const std::vector<std::string> needed = records.needed_columns(names);
@@ -165,7 +165,7 @@ std::unique_ptr<parquet::arrow::FileReader> open_table(const std::string& path, 
   return table;
 }
 
-void read_rows(parquet::arrow::FileReader& table, const std::string& origin, Records& records) {
+void read_rows(parquet::arrow::FileReader& table, const std::string& origin, TextRecords& records) {
   const std::vector<int> leaves = needed_leaves(*table.parquet_reader()->metadata()->schema(), records);
   int64_t number = 0;
   for (int group = 0; group < table.num_row_groups(); ++group) {
@@ -185,7 +185,7 @@ void read_rows(parquet::arrow::FileReader& table, const std::string& origin, Rec
 
 }  // namespace
 
-void read_parquet_records(const std::string& path, TextInput& input, Records& records) {
+void read_parquet_records(const std::string& path, TextInput& input, TextRecords& records) {
   arrow::ProxyMemoryPool counted(arrow::system_memory_pool());
   arrow::CappedMemoryPool pool(&counted, kMaxParquetMemory);
   try {

@@ -44,7 +44,7 @@ bool awaits_reply(const Conversation& chat) {
 
 }  // namespace
 
-void RecordText::write_record(const Json& record, const Layout& layout, std::string_view place) {
+void RecordText::write_record(const Json& record, const RecordLayout& layout, std::string_view place) {
   if (!layout.prompt.empty()) write_pair(record, layout, place);
   if (layout.body.empty()) return;
   const Json& body = record.at(layout.body);
@@ -77,7 +77,7 @@ void RecordText::write_value(const Json& holder, const Json& value, std::string_
   }
 }
 
-void RecordText::write_pair(const Json& record, const Layout& layout, std::string_view place) {
+void RecordText::write_pair(const Json& record, const RecordLayout& layout, std::string_view place) {
   const Json& prompt = record.at(layout.prompt);
   const Json& answer = record.at(layout.answer);
   std::string question = string_at(record, layout.prompt);

@@ -29,17 +29,17 @@ const Json* wrapped_records(const Json& object) {
 
 }  // namespace
 
-Records::Records(std::string_view field, bool required, RecordText* text)
+TextRecords::TextRecords(std::string_view field, bool required, RecordText* text)
     : field_(field), names_(field_names(field)), required_(required && !field.empty()), text_(text) {}
 
-std::optional<std::string> Records::field_in(const Json& record) const {
+std::optional<std::string> TextRecords::field_in(const Json& record) const {
   for (const std::string& name : names_) {
     if (visit_field(record, name, [](const Json& /*holder*/, const Json& /*found*/) {})) return name;
   }
   return std::nullopt;
 }
 
-void Records::add(const Json& value, const std::string& place) {
+void TextRecords::add(const Json& value, const std::string& place) {
   if (value.is_object()) {
     add_object(value, place);
   } else if (value.is_array() && !(is_chat(value) && !field_in(value))) {
@@ -54,13 +54,13 @@ void Records::add(const Json& value, const std::string& place) {
   }
 }
 
-void Records::add_object(const Json& record, const std::string& place) {
+void TextRecords::add_object(const Json& record, const std::string& place) {
   if (const auto name = field_in(record)) {
     add_field(record, *name, place);
     return;
   }
   const bool needs_field = required_ || !chosen_.empty();
-  const std::optional<Layout> layout = layout_of(record);
+  const std::optional<RecordLayout> layout = layout_of(record);
   const bool is_vacant = !layout || (layout->body.empty() && layout->prompt.empty());
   if (const Json* list = is_vacant || needs_field ? wrapped_records(record) : nullptr;
       list != nullptr && (!layout || (needs_field && field_in(*list)))) {
@@ -73,7 +73,7 @@ void Records::add_object(const Json& record, const std::string& place) {
   if (!layout) text_->write_value({}, record, "", place);
 }
 
-void Records::add_field(const Json& record, const std::string& name, const std::string& place) {
+void TextRecords::add_field(const Json& record, const std::string& name, const std::string& place) {
   chosen_ = name;
   if (text_ == nullptr) return;
   visit_field(record, name, [&](const Json& holder, const Json& found) {
@@ -85,7 +85,7 @@ void Records::add_field(const Json& record, const std::string& name, const std::
   });
 }
 
-void Records::refuse_without_text(const Json& record, const std::string& place) const {
+void TextRecords::refuse_without_text(const Json& record, const std::string& place) const {
   const bool by_field = required_ || !chosen_.empty();
   const std::string fault = !by_field          ? R"(has no field "text" or "messages")"
                             : field_in(record) ? fmt::format("has no text in the field {:?}", chosen_)
@@ -103,14 +103,14 @@ void Records::refuse_without_text(const Json& record, const std::string& place) 
          choices.size() > kMaxFieldsShown ? ", ..." : "");
 }
 
-bool Records::takes_items_of(const Json& before, std::string_view key) const {
+bool TextRecords::takes_items_of(const Json& before, std::string_view key) const {
   if (std::ranges::any_of(names_, [&](const std::string& name) { return starts_at(name, key); })) return true;
   if (field_in(before)) return false;
   if (required_ || !chosen_.empty()) return is_wrapper_key(key);
   return key == "text" || (is_wrapper_key(key) && !layout_of(before));
 }
 
-std::vector<std::string> Records::needed_columns(const std::vector<std::string>& names) const {
+std::vector<std::string> TextRecords::needed_columns(const std::vector<std::string>& names) const {
   const auto is_named = [&](const std::string& column) {
     return std::ranges::any_of(names_, [&](const std::string& name) { return starts_at(name, column); });
   };

@@ -11,11 +11,11 @@
 namespace chmc {
 
 /// Finds the text in the records of one file. Once a record has had the field, the later ones must.
-class Records {
+class TextRecords {
  public:
   /// A file without the `field` is refused if it is `required`, and otherwise read by its layout.
   /// Without `text`, records are only checked to have the field.
-  Records(std::string_view field, bool required, RecordText* text);
+  TextRecords(std::string_view field, bool required, RecordText* text);
 
   /// A record, a list of them, or an object around such a list. `place` names it in messages.
   void add(const Json& value, const std::string& place);
