@@ -10,7 +10,7 @@ namespace chmc {
 struct ExportOptions {
   std::string model;   // a folder, a .gguf or .chmc file, or a Hugging Face id
   std::string output;  // x.gguf, or else a dense folder
-  std::string type;    // F32, F16, BF16 or, in GGUF, Q8_0; empty for the type of the original weights
+  std::string type;    // F32, F16, BF16 or, in GGUF, Q8_0; empty for the one that adds least error and still runs
   int64_t split_bytes = 0;
   std::string pre_tokenizer;
   bool force = false;

@@ -14,6 +14,7 @@
 
 #include "base/check.h"
 #include "base/files.h"
+#include "format/file_limits.h"
 
 namespace chmc::container {
 namespace {
@@ -69,28 +70,54 @@ std::string_view take(std::string_view& rest, size_t count) {
   return std::exchange(rest, rest.substr(count)).substr(0, count);
 }
 
-std::string_view take_field(std::string_view& rest) {
-  const std::string_view field = take(rest, rest.find('\0'));
-  rest.remove_prefix(1);
-  return field;
-}
-
 void check_file_name(std::string_view name) {
   if (!stays_inside(name)) refuse("the side file {:?} lies outside the model's folder", name);
 }
 
-std::string decompress_files(const Encoded& encoded) {
+std::string_view files_frame(const Encoded& encoded) {
   if (encoded.codec != kFilesCodec || encoded.shape.size() != 1 || !encoded.parts.contains(kFilesPart)) {
     refuse("the files are not stored as one zstd frame");
   }
-  if (encoded.shape[0] > kMaxFilesBytes) refuse("the files pass the limit of {} bytes", kMaxFilesBytes);
+  if (encoded.shape[0] > kMaxSideFilesBytes) refuse("the files pass the limit of {} bytes", kMaxSideFilesBytes);
   const std::string_view frame = bytes_of(encoded.parts.at(kFilesPart));
-  std::string joined(encoded.shape[0], '\0');
-  if (ZSTD_decompress(joined.data(), joined.size(), frame.data(), frame.size()) != joined.size()) {
-    refuse("the files cannot be decompressed");
-  }
-  return joined;
+  return frame;
 }
+
+/// Decompresses only as far as it is asked, so that a file's size is checked before it takes memory.
+class FilesStream {
+ public:
+  FilesStream(std::string_view frame, int64_t bytes) : input_{frame.data(), frame.size(), 0}, left_(bytes) {}
+
+  bool ended() const { return left_ == 0; }
+
+  std::string take(int64_t count) {
+    if (count > left_) refuse("the list of files is cut short");
+    left_ -= count;
+    std::string bytes(count, '\0');
+    for (ZSTD_outBuffer output{bytes.data(), bytes.size(), 0}; output.pos < output.size;) {
+      const size_t before = input_.pos + output.pos;
+      const size_t result = ZSTD_decompressStream(context_.get(), &output, &input_);
+      if (ZSTD_isError(result) != 0 || input_.pos + output.pos == before) refuse("the files cannot be decompressed");
+    }
+    return bytes;
+  }
+
+  /// Up to a zero byte.
+  std::string take_field() {
+    constexpr size_t kMaxFieldBytes = 4096;
+    std::string field;
+    for (char letter = take(1)[0]; letter != '\0'; letter = take(1)[0]) {
+      if (field.size() == kMaxFieldBytes) refuse("a file's name has more than {} bytes", kMaxFieldBytes);
+      field += letter;
+    }
+    return field;
+  }
+
+ private:
+  std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context_{ZSTD_createDCtx(), ZSTD_freeDCtx};
+  ZSTD_inBuffer input_;
+  int64_t left_;
+};
 
 }  // namespace
 
@@ -168,13 +195,17 @@ Encoded split_parts(const Entry& entry) {
 
 std::string join_files(const Files& files) {
   std::string joined;
-  append_file(joined, "config.json", python_json(files.config));
+  const std::string config = python_json(files.config);
+  parse_config(config, "the config, once indented,");
+  append_file(joined, "config.json", config);
+  SideFileBudget budget;
   for (const auto& [name, contents] : files.side_files) {
+    budget.add(name, std::ssize(contents));
     check_file_name(name);
     append_file(joined, name, contents);
   }
-  if (std::ssize(joined) > kMaxFilesBytes) {
-    refuse("the side files have {} bytes; the limit of a .chmc file is {}", joined.size(), kMaxFilesBytes);
+  if (std::ssize(joined) > kMaxSideFilesBytes) {
+    refuse("the side files have {} bytes; the limit of a .chmc file is {}", joined.size(), kMaxSideFilesBytes);
   }
   return joined;
 }
@@ -192,15 +223,18 @@ Encoded compress_files(std::string_view joined) {
 }
 
 Files unpack_files(const Encoded& encoded) {
-  const std::string joined = decompress_files(encoded);
-  std::string_view rest = joined;
-  const auto take_contents = [&rest] { return take(rest, parse_count(take_field(rest))); };
-  take_field(rest);  // The config comes first.
-  Files files{.config = parse_json(take_contents(), "the config")};
-  while (!rest.empty()) {
-    const std::string_view name = take_field(rest);
+  const std::string_view frame = files_frame(encoded);
+  FilesStream stream(frame, encoded.shape[0]);
+  stream.take_field();  // The config comes first.
+  const int64_t config_bytes = parse_count(stream.take_field());
+  if (config_bytes > kMaxConfigBytes) refuse("the config has {} bytes; the limit is {}", config_bytes, kMaxConfigBytes);
+  Files files{.config = parse_config(stream.take(config_bytes), "the config")};
+  for (SideFileBudget budget; !stream.ended();) {
+    const std::string name = stream.take_field();
     check_file_name(name);
-    files.side_files.emplace(name, take_contents());
+    const int64_t bytes = parse_count(stream.take_field());
+    budget.add(name, bytes);
+    files.side_files.emplace(name, stream.take(bytes));
   }
   return files;
 }

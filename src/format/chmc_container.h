@@ -23,7 +23,6 @@ constexpr const char* kChecksumKey = "chmc.checksum";
 
 /// The entry that holds the config and the side files.
 constexpr const char* kFilesEntry = "chmc.files";
-constexpr int64_t kMaxFilesBytes = int64_t{1} << 30;
 
 /// XXH3, 64 bits, as 16 hexadecimal digits.
 std::string checksum(std::string_view bytes);

@@ -1,5 +1,6 @@
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <string>
@@ -8,6 +9,8 @@
 #include "base/check.h"
 #include "format/chmc_container.h"
 #include "format/open.h"
+#include "format/private_paths.h"
+#include "format/running_type.h"
 #include "format/safetensors.h"
 
 namespace chmc {
@@ -87,7 +90,8 @@ Model open_chmc(const std::filesystem::path& file) {
               .config = files.config,
               .architecture = within(file.string(), [&] { return describe(files.config); }),
               .side_files = std::move(files.side_files),
-              .float_type = stored->float_type(),
+              .float_type =
+                  within(file.string(), [&, type = stored->float_type()] { return running_type(type, files.config); }),
               .files = {file}};
   for (const TensorSpec& spec : model.architecture.tensors()) {
     const container::Description description = stored->description(spec.name);
@@ -95,9 +99,14 @@ Model open_chmc(const std::filesystem::path& file) {
       refuse("{}: tensor {} has the shape {}, but the config gives it {}", file.string(), spec.name, description.shape,
              spec.shape);
     }
+    if (description.codec == kDenseCodec &&
+        !std::ranges::all_of(description.parts, c10::isFloatingType, &container::Description::Part::type)) {
+      refuse("{}: tensor {} is dense, but does not hold floats", file.string(), spec.name);
+    }
     model.quantized = model.quantized || description.codec != kDenseCodec;
   }
   model.read = [stored](const TensorSpec& spec) { return stored->read(spec.name, decode); };
+  remove_private_paths(model);
   return model;
 }
 

@@ -19,8 +19,11 @@ at::ScalarType config_float_type(const Json& config) {
   const Settings settings(config);
   const std::string key = settings.has("dtype") ? "dtype" : "torch_dtype";
   if (!settings.has(key)) return at::kFloat;
+  std::string given = settings.text(key);
+  if (given.starts_with("torch.")) given.erase(0, given.find('.') + 1);
+  if (given == "half" || given == "float") return given == "half" ? at::kHalf : at::kFloat;
   for (const auto& [name, type] : kFloatTypes) {
-    if (settings.text(key) == name) return type;
+    if (given == name) return type;
   }
   settings.reject(key, "bfloat16, float16 or float32");
 }

@@ -1,3 +1,7 @@
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -5,21 +9,42 @@
 #include "base/check.h"
 #include "base/files.h"
 #include "format/compressed_reader.h"
+#include "format/file_limits.h"
 #include "format/folder_layout.h"
 #include "format/folder_weights.h"
+#include "format/gguf_carried_keys.h"
 #include "format/open.h"
+#include "format/private_paths.h"
+#include "format/source_card.h"
 #include "model/settings.h"
+#include "text/tokenizer_files.h"
 
 namespace chmc {
 namespace {
 
 SideFiles read_side_files(const fs::path& folder) {
   SideFiles files;
+  SideFileBudget budget;
   const auto options = fs::directory_options::follow_directory_symlink | fs::directory_options::skip_permission_denied;
   for (fs::recursive_directory_iterator entry(folder, options), end; entry != end; ++entry) {
     if (entry.depth() > 0) entry.disable_recursion_pending();
     const std::string name = entry->path().lexically_relative(folder).generic_string();
-    if (is_side_file(name) && !entry->is_directory()) files.emplace(name, read_file(entry->path()));
+    if (!is_side_file(name) || entry->is_directory()) continue;
+    budget.add(name, InputFile(entry->path()).size());
+    files[name];
+  }
+  for (auto& [name, contents] : files) {
+    contents = read_file(folder / name);
+    if (!is_settings_file(name)) continue;
+    // Notepad adds this mark, and Python's reader refuses it.
+    if (constexpr std::string_view kMark = "\ufeff"; contents.starts_with(kMark)) contents.erase(0, kMark.size());
+    // It sends transformers to another file than tokenizer.json.
+    const bool redirects = !side_json(files, name).value("fast_tokenizer_files", Json()).empty();
+    if (redirects) refuse("{}: fast_tokenizer_files is not supported", name);
+  }
+  if (!files.empty() && fs::is_regular_file(folder / kCardFile)) {
+    const InputFile card(folder / kCardFile);
+    carry_keys(card_keys(card.read(0, std::min(card.size(), kMaxFrontMatterBytes))), files);
   }
   return files;
 }
@@ -37,18 +62,30 @@ void check_predicts_tokens(const Settings& config) {
   }
 }
 
+/// Cards say to add a rope_scaling for long texts, and predate the configs that keep rope_theta elsewhere.
+void warn_of_hidden_rope_theta(const Settings& config) {
+  const Settings scaling = config.object("rope_scaling");
+  if (scaling.keys().empty() || scaling.has("rope_theta") || config.has("rope_theta")) return;
+  if (!config.object("rope_parameters").has("rope_theta")) return;
+  spdlog::warn(
+      "config.json: rope_scaling hides the rope_theta in rope_parameters, from transformers as from chmc; move its "
+      "keys into rope_parameters");
+}
+
 Json read_config(const fs::path& folder) {
   const fs::path path = folder / kConfigFile;
-  if (fs::exists(folder / "adapter_config.json")) {
-    refuse("{} holds an adapter; merge it into its base model with PEFT's merge_and_unload(), and save that",
-           folder.string());
-  }
+  std::set<std::string> names;
+  for (const fs::path& file : fs::directory_iterator(folder)) names.insert(file.filename().string());
+  check_no_adapter(folder.string(), names);
   if (!fs::exists(path)) refuse("{} is not a model's folder: it has no {}", folder.string(), kConfigFile);
-  const Json config = parse_json(read_file(path), path.string());
+  const Json config = parse_config(read_file(path, kMaxConfigBytes), path.string());
   const Settings settings(config);
   check_predicts_tokens(settings);
-  // It sends transformers to other files of weights than the usual ones.
-  if (settings.has("transformers_weights")) settings.unsupported("transformers_weights");
+  // These send transformers to other files than the usual ones.
+  for (const char* key : {"transformers_weights", "configuration_files"}) {
+    if (settings.has(key)) settings.unsupported(key);
+  }
+  warn_of_hidden_rope_theta(settings);
   return text_config(config);
 }
 
@@ -76,6 +113,7 @@ Model open_folder(const fs::path& folder, ModelParts parts) {
   model.quantized = !schemes.empty();
   if (parts != ModelParts::kConfig) model.side_files = read_side_files(folder);
   if (parts == ModelParts::kEverything) attach_weights(folder, std::move(schemes), model);
+  remove_private_paths(model);
   return model;
 }
 

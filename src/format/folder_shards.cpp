@@ -2,9 +2,12 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "base/check.h"
-#include "base/json.h"
 #include "format/folder_layout.h"
+#include "format/zero_tail.h"
+#include "hub/hub.h"
 
 namespace chmc {
 namespace {
@@ -22,13 +25,34 @@ namespace {
   refuse("{} has no weights: neither {} nor {}", folder.string(), kWeightsFile, kIndexFile);
 }
 
+std::vector<TensorExtent> extents_of(const SafetensorsReader& file) {
+  std::vector<TensorExtent> extents;
+  for (const auto& [name, entry] : file.entries()) {
+    // The shape of a type that we do not read is unchecked.
+    double rows = 1;
+    for (size_t axis = 0; axis + 1 < entry.shape.size(); ++axis) rows *= static_cast<double>(entry.shape[axis]);
+    extents.push_back({.name = name,
+                       .offset = entry.offset,
+                       .bytes = entry.bytes,
+                       .rows = rows >= 1 && rows < 0x1p62 ? static_cast<int64_t>(rows) : 1});
+  }
+  return extents;
+}
+
 }  // namespace
 
 FolderShards::FolderShards(const fs::path& folder) : folder_(folder) {
-  if (fs::exists(folder / kWeightsFile)) {
+  const bool has_index = fs::exists(folder / kIndexFile);
+  const StringMap places = has_index ? read_weight_map(folder / kIndexFile) : StringMap();
+  std::set<std::string> indexed;
+  for (const auto& [tensor, file] : places) indexed.insert(file);
+  if (fs::exists(folder / kWeightsFile) && !indexed.contains(kWeightsFile)) {
+    std::set<std::string> present;
+    for (const fs::path& file : fs::directory_iterator(folder)) present.insert(file.filename().string());
+    check_one_set_of_weights(folder.string(), present, indexed);
     add_file(kWeightsFile);
-  } else if (fs::exists(folder / kIndexFile)) {
-    add_indexed_shards();
+  } else if (has_index) {
+    add_indexed_shards(places);
   } else {
     refuse_without_weights(folder);
   }
@@ -37,22 +61,16 @@ FolderShards::FolderShards(const fs::path& folder) : folder_(folder) {
 std::shared_ptr<const SafetensorsReader> FolderShards::add_file(const std::string& name) {
   files_.push_back(folder_ / name);
   auto file = std::make_shared<const SafetensorsReader>(files_.back());
+  check_no_zero_tail(file->file(), extents_of(*file));
   for (const auto& [tensor, entry] : file->entries()) owners_.emplace(tensor, file);
   return file;
 }
 
 // As in transformers, all that a named shard holds is read, so a stale entry does no harm. The entries only decide
 // between two shards that hold the same name.
-void FolderShards::add_indexed_shards() {
-  const std::string path = (folder_ / kIndexFile).string();
-  const Json index = parse_json(read_file(path), path);
-  if (!index.contains("weight_map") || !index["weight_map"].is_object()) refuse("{} has no weight_map object", path);
+void FolderShards::add_indexed_shards(const StringMap& places) {
   std::map<std::string, std::shared_ptr<const SafetensorsReader>> shards;
-  for (const auto& [name, place] : index["weight_map"].get_ref<const Json::object_t&>()) {
-    if (!place.is_string() || !stays_inside(place.get<std::string>())) {
-      refuse("{} puts tensor {} in {:.80}, which is not a file inside the folder", path, name, place.dump());
-    }
-    const auto file = place.get<std::string>();
+  for (const auto& [name, file] : places) {
     auto& shard = shards[file];
     if (!shard) shard = add_file(file);
     if (shard->entries().contains(name)) owners_[name] = shard;
@@ -67,8 +85,18 @@ std::vector<std::string> FolderShards::names() const {
 }
 
 const SafetensorsReader& FolderShards::owner(const std::string& name) const {
-  if (!has(name)) refuse("{} has no tensor {}", folder_.string(), name);
-  return *owners_.at(name);
+  if (has(name)) return *owners_.at(name);
+  for (const auto& [other, file] : owners_) {
+    if (other.find(".lora_") != std::string::npos) {
+      refuse("{} was saved with its adapter unmerged, as in {}; call PEFT's merge_and_unload(), and save that",
+             folder_.string(), other);
+    }
+    if (other.ends_with("." + name)) {
+      refuse("{} has no tensor {}, only {}; save the model itself, not what DDP, FSDP or torch.compile wrapped it in",
+             folder_.string(), name, other);
+    }
+  }
+  refuse("{} has no tensor {}", folder_.string(), name);
 }
 
 Tensor FolderShards::read_floats(const std::string& name, int64_t first, const std::vector<int64_t>& shape) const {

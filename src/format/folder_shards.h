@@ -30,7 +30,7 @@ class FolderShards {
 
  private:
   std::shared_ptr<const SafetensorsReader> add_file(const std::string& name);
-  void add_indexed_shards();
+  void add_indexed_shards(const StringMap& places);
   const SafetensorsReader& owner(const std::string& name) const;
 
   fs::path folder_;

@@ -15,6 +15,7 @@
 #include "base/check.h"
 #include "format/compressed_reader.h"
 #include "format/folder_shards.h"
+#include "format/running_type.h"
 
 namespace chmc {
 namespace {
@@ -97,12 +98,12 @@ class FolderWeights {
     return std::ranges::max_element(weights_of_type_, {}, [](const auto& item) { return item.second; })->first;
   }
 
-  /// Refuses a weight or bias that was not added although it lies within the text model, and warns of other tensors.
+  /// Refuses a tensor that was not added although it lies within the text model, and warns of other tensors.
   void check_left_over(const std::string& family) const {
     const std::vector<std::string> names = left_over();
     for (const std::string& name : names) {
       const auto lies_within = [&](const std::string& prefix) { return name.starts_with(prefix); };
-      if ((name.ends_with(".weight") || name.ends_with(".bias")) && std::ranges::any_of(claimed_, lies_within)) {
+      if (std::ranges::any_of(claimed_, lies_within)) {
         refuse("{}: tensor {} has no place in the {} model that config.json describes", shards_.folder().string(), name,
                family);
       }
@@ -129,15 +130,26 @@ class FolderWeights {
     claimed_.insert(spec.block < 0 ? stored + "." : stored.substr(0, stored.find(number) + number.size()));
   }
 
-  /// The tensors in the files that were not added, old checkpoints' buffers aside.
+  /// The tensors in the files that were not added, aside from buffers that older libraries and trainers save, and that
+  /// hold nothing learned.
   std::vector<std::string> left_over() const {
-    constexpr std::array kBuffers{".rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias"};
+    constexpr std::array kBuffers{".rotary_emb.inv_freq",
+                                  ".rotary_emb.original_inv_freq",
+                                  ".rotary_emb.cos_cached",
+                                  ".rotary_emb.sin_cached",
+                                  ".attn.bias",
+                                  ".attn.masked_bias",
+                                  "._extra_state"};
     std::set<std::string> used;
     for (const auto& [name, place] : dense_) used.insert(place.name);
-    for (const auto& [name, layer] : packed_) used.insert(layer.module());
+    for (const auto& [name, layer] : packed_) {
+      for (const char* part : {kPackedSuffix, kScaleSuffix, kShapeSuffix, ".weight_zero_point", ".weight_g_idx"}) {
+        used.insert(layer.module() + part);
+      }
+    }
     std::vector<std::string> names = shards_.names();
     std::erase_if(names, [&](const std::string& name) {
-      return used.contains(name) || used.contains(name.substr(0, name.rfind(".weight_"))) ||
+      return used.contains(name) ||
              std::ranges::any_of(kBuffers, [&](const char* buffer) { return name.ends_with(buffer); });
     });
     return names;
@@ -185,7 +197,7 @@ void attach_weights(const fs::path& folder, std::vector<PackedScheme> schemes, M
   untie_if_copies_differ(*weights, model);
   add_tensors(*weights, model.architecture);
   weights->check_left_over(model.architecture.family);
-  model.float_type = weights->float_type();
+  model.float_type = running_type(weights->float_type(), model.config);
   model.quantized = weights->has_packed_layers();
   model.files = weights->shards().files();
   model.read = [weights](const TensorSpec& spec) { return weights->read(spec); };

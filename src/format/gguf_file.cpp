@@ -161,6 +161,10 @@ class HeaderParser {
       }
       expected += ceil_divide(place.bytes, alignment) * alignment;
     }
+    // Bytes that were added in the middle shift every tensor after them.
+    if (const int64_t more = file_->size() - data_start - expected; more > 0) {
+      damaged("{} of its bytes belong to no tensor; get the file again", more);
+    }
   }
 
   std::shared_ptr<const InputFile> file_;

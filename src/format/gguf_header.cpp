@@ -1,8 +1,7 @@
 #include "format/gguf_header.h"
 
+#include <algorithm>
 #include <utility>
-
-#include "base/check.h"
 
 namespace chmc {
 
@@ -24,9 +23,14 @@ void GgufHeader::set(const std::string& key, const Json& value) {
     gguf_set_val_bool(context_.get(), key.c_str(), value);
   } else if (value.is_number_float()) {
     gguf_set_val_f32(context_.get(), key.c_str(), value);
-  } else {
-    if (!std::in_range<uint32_t>(value.get<int64_t>())) refuse("GGUF cannot hold {} = {}", key, value.dump());
+  } else if (const auto whole = value.get<int64_t>(); std::in_range<uint32_t>(whole)) {
     gguf_set_val_u32(context_.get(), key.c_str(), value);
+  } else if (value.is_number_unsigned()) {
+    gguf_set_val_u64(context_.get(), key.c_str(), value);
+  } else if (std::in_range<int32_t>(whole)) {
+    gguf_set_val_i32(context_.get(), key.c_str(), value);
+  } else {
+    gguf_set_val_i64(context_.get(), key.c_str(), value);
   }
 }
 
@@ -37,8 +41,12 @@ void GgufHeader::set_list(const char* key, const Json& list) {
     gguf_set_arr_str(context_.get(), key, texts.data(), texts.size());
   } else if (list.front().is_number_float()) {
     gguf_set_arr_data(context_.get(), key, GGUF_TYPE_FLOAT32, list.get<std::vector<float>>().data(), list.size());
-  } else {
+  } else if (list.front().is_boolean()) {
+    gguf_set_arr_data(context_.get(), key, GGUF_TYPE_BOOL, list.get<std::vector<int8_t>>().data(), list.size());
+  } else if (std::ranges::all_of(list, [](int64_t whole) { return std::in_range<int32_t>(whole); })) {
     gguf_set_arr_data(context_.get(), key, GGUF_TYPE_INT32, list.get<std::vector<int32_t>>().data(), list.size());
+  } else {
+    gguf_set_arr_data(context_.get(), key, GGUF_TYPE_INT64, list.get<std::vector<int64_t>>().data(), list.size());
   }
 }
 

@@ -81,6 +81,8 @@ const GgufFamily& gguf_family(const std::string& name, bool experts) {
   refuse("the architecture '{:.100}' is not supported (known: {})", name, fmt::join(known, ", "));
 }
 
+bool is_gguf_family(std::string_view name) { return std::ranges::count(kFamilies, name, &GgufFamily::name) > 0; }
+
 std::string gguf_tensor_name(const TensorSpec& tensor) {
   return fmt::format("{}{}{}.{}", tensor.block < 0 ? "" : fmt::format("blk.{}.", tensor.block), role_name(tensor.role),
                      tensor.expert < 0 ? "" : "_exps", tensor.is_bias() ? "bias" : "weight");

@@ -34,6 +34,9 @@ struct GgufFamily {
 const GgufFamily& gguf_family(const Architecture& architecture);
 const GgufFamily& gguf_family(const std::string& name, bool experts);
 
+/// Whether this is the general.architecture of a family that we map.
+bool is_gguf_family(std::string_view name);
+
 /// Such as blk.0.attn_q.weight. The experts of one stack share a name.
 std::string gguf_tensor_name(const TensorSpec& tensor);
 

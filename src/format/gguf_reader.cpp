@@ -6,11 +6,14 @@
 
 #include "base/check.h"
 #include "format/folder_layout.h"
+#include "format/gguf_carried_keys.h"
 #include "format/gguf_config.h"
 #include "format/gguf_file.h"
 #include "format/gguf_names.h"
 #include "format/gguf_side_files.h"
 #include "format/open.h"
+#include "format/private_paths.h"
+#include "format/zero_tail.h"
 #include "grid/ggml_blocks.h"
 
 namespace chmc {
@@ -69,11 +72,24 @@ void check_tensors(const GgufFile& file, const Architecture& architecture, std::
   }
 }
 
-/// A quantized file does not say what it was made from. fp16 holds its values more closely than bf16, but is too
-/// narrow for Gemma's activations.
+/// llama.cpp keeps the stream in fp32 whatever the weights are, so neither an F16 file nor a quantized one tells
+/// whether the model stays within the range of fp16.
 at::ScalarType float_type(const GgufFile& file, const Architecture& architecture) {
   const ggml_type type = file.tensors.at(gguf_tensor_name(architecture.sublayers[0].outputs[0].weight)).type;
-  return torch_float_type(type).value_or(architecture.norm == NormKind::kRmsPlusOne ? at::kBFloat16 : at::kHalf);
+  return type == GGML_TYPE_F32 ? at::kFloat : at::kBFloat16;
+}
+
+void check_no_zero_tails(const GgufFile& file) {
+  std::map<const InputFile*, std::vector<TensorExtent>> shards;
+  for (const auto& [name, entry] : file.tensors) {
+    const int64_t rows = entry.bytes / static_cast<int64_t>(ggml_row_size(entry.type, entry.shape.back()));
+    shards[entry.file.get()].push_back({.name = name,
+                                        .offset = entry.offset,
+                                        .bytes = entry.bytes,
+                                        .rows = rows,
+                                        .rounded = ggml_is_quantized(entry.type)});
+  }
+  for (const auto& [shard, tensors] : shards) check_no_zero_tail(*shard, tensors);
 }
 
 Model describe_file(const GgufFile& file) {
@@ -89,6 +105,8 @@ Model describe_file(const GgufFile& file) {
   model.config.update(side.special_ids);
   model.config = with_float_type(model.config, model.float_type);
   model.side_files = std::move(side.files);
+  carry_keys(file.keys, model.side_files);
+  remove_private_paths(model);
   model.files = file.paths;
   return model;
 }
@@ -97,6 +115,7 @@ Model describe_file(const GgufFile& file) {
 
 Model open_gguf(const std::filesystem::path& file) {
   GgufFile parsed = read_gguf_file(file);
+  check_no_zero_tails(parsed);
   Model model;
   try {
     model = describe_file(parsed);

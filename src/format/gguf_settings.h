@@ -11,7 +11,7 @@ namespace chmc {
 
 /// What a GGUF file says of a model besides its weights.
 struct GgufSettings {
-  /// Whole numbers are stored as u32 and others as f32; in lists, as i32 and f32.
+  /// Whole numbers are stored as u32, in lists as i32, or else in a type that they fit; others as f32.
   Json keys = Json::object();
   std::map<std::string, std::vector<double>> rope_divisors;  // by tensor name
   std::vector<std::string> warnings;                         // where llama.cpp will depart from the original

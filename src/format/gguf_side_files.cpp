@@ -20,10 +20,6 @@ namespace {
 
 constexpr size_t kMaxMergedTokenBytes = 1024;
 
-/// llama.cpp stops at these by their text, so files often name none of them.
-constexpr auto kEndsOfTurn =
-    std::to_array<std::string_view>({"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>"});
-
 /// The tokenizer.ggml keys of a file, with llama.cpp's defaults.
 class Vocabulary {
  public:
@@ -62,8 +58,9 @@ class Vocabulary {
     const auto add = [&](int64_t id) {
       if (id >= 0 && id < std::ssize(texts_) && std::ranges::count(ids, id) == 0) ids.push_back(id);
     };
-    for (const char* name : kStopNames) add(special(name).value_or(-1));
+    add(special("eos").value_or(-1));
     std::ranges::for_each(keys_.get<std::vector<int64_t>>("eos_token_ids", std::vector<int64_t>()), add);
+    for (const char* name : kStopNames) add(special(name).value_or(-1));
     for (const std::string_view end : kEndsOfTurn) {
       if (chat_template.find(end) != std::string::npos) add(std::ranges::find(texts_, end) - texts_.begin());
     }
@@ -124,6 +121,7 @@ class Vocabulary {
     for (size_t id = 0; id < texts_.size(); ++id) {
       const std::string_view text = texts_[id];
       if (types_[id] != TokenType::kNormal) continue;
+      if (std::ssize(found) > kMaxJsonValues / 4) refuse("the tokens imply more than {} merges", kMaxJsonValues / 4);
       if (text.size() > kMaxMergedTokenBytes) refuse("token {} is longer than {} bytes", id, kMaxMergedTokenBytes);
       for (size_t cut = text.size(); cut > 1;) {
         const std::string_view left = text.substr(0, --cut);

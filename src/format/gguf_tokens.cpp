@@ -58,7 +58,7 @@ void TokenList::add(Token id, const std::string& text, TokenType type) {
 
 void TokenList::add_added(Token id, const Json& token) {
   const std::string text = token.at("content");
-  if (setting(token, "special", false) || (text.starts_with("<|") && text.ends_with("|>"))) {
+  if (setting(token, "special", false)) {
     add(id, text, TokenType::kControl);
   } else if (byte_level_ || text.find(kSpaceMark) == std::string::npos) {
     add(id, text, TokenType::kUserDefined);

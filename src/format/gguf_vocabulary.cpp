@@ -6,7 +6,9 @@
 #include <utility>
 
 #include "base/check.h"
+#include "format/gguf_carried_keys.h"
 #include "format/gguf_generation.h"
+#include "format/gguf_names.h"
 #include "format/gguf_pre_tokenizer.h"
 #include "format/gguf_tokens.h"
 #include "text/description.h"
@@ -98,13 +100,45 @@ bool adds_eos(const Json& tokenizer) {
 }
 
 /// The model's name, changed if llama.cpp would conclude the wrong thing about the tokenizer from it.
-std::string general_name(const Model& model, const Json& tokenizer, const TokenList& tokens) {
+std::string general_name(const std::string& name, const Json& tokenizer, const TokenList& tokens) {
   const auto has = [&](std::string_view text) { return tokens.find(std::string(text)).has_value(); };
   const bool strips = has("</s>") && std::ranges::all_of(kUnstrippedPhi3Tokens, has) &&
                       std::ranges::any_of(tokenizer.at("added_tokens"),
                                           [](const Json& token) { return setting(token, "rstrip", false); });
-  if (strips) return names_phi3(model.name) ? model.name : model.name + " (Phi-3 tokenizer)";
-  return std::regex_replace(model.name, std::regex("(phi)-?3", std::regex::icase), "$1 3");
+  if (strips) return names_phi3(name) ? name : name + " (Phi-3 tokenizer)";
+  return std::regex_replace(name, std::regex("(phi)-?3", std::regex::icase), "$1 3");
+}
+
+/// As in llama.cpp's converter, these switches of tokenizer_config.json go before tokenizer.json.
+void follow_switches(const Model& model, Json& keys) {
+  const Json config = side_json(model.side_files, "tokenizer_config.json");
+  std::vector<NamePair> switches = {{"add_bos_token", "add_bos_token"}, {"add_eos_token", "add_eos_token"}};
+  if (keys.contains("add_space_prefix") && gguf_family(model.architecture).name == "llama") {
+    switches.emplace_back("add_prefix_space", "add_space_prefix");
+  }
+  for (const auto& [name, gguf_name] : switches) {
+    if (const Json value = config.value(name, Json()); value.is_boolean()) keys[gguf_name] = value;
+  }
+}
+
+/// llama.cpp ends the process on a key of the vocabulary that has another type or length than it expects.
+bool fits_vocabulary(const std::string& key, const Json& value, const Json& keys) {
+  if (const auto own = keys.find(key); own != keys.end() && own->is_array() && key != "tokenizer.ggml.eos_token_ids") {
+    const auto alike = [&](const Json& item) {
+      return item.is_number() && item.is_number_float() == own->front().is_number_float();
+    };
+    return value.is_array() && value.size() == own->size() && std::ranges::all_of(value, alike);
+  }
+  const auto tokens = std::ssize(keys.at("tokenizer.ggml.tokens"));
+  return !key.ends_with("_token_id") || (value.is_number_integer() && value >= 0 && value < tokens);
+}
+
+void add_carried_keys(const SideFiles& files, const std::string& pre_tokenizer, Json& keys) {
+  Json carried = carried_keys(files);
+  if (!pre_tokenizer.empty()) carried.erase("tokenizer.ggml.pre");
+  for (const auto& [key, value] : carried.items()) {
+    if (fits_vocabulary(key, value, keys)) keys[key] = value;
+  }
 }
 
 }  // namespace
@@ -124,11 +158,15 @@ void add_vocabulary(const Model& model, const std::string& pre_tokenizer, GgufSe
                          : sentencepiece_keys(tokenizer, tokens, settings.warnings);
   keys["add_bos_token"] = parsed.bos().has_value();
   keys["add_eos_token"] = adds_eos(tokenizer);
+  follow_switches(model, keys);
   keys["tokens"] = tokens.texts();
   keys["token_type"] = tokens.types();
   for (const auto& item : keys.items()) settings.keys["tokenizer.ggml." + item.key()] = std::move(item.value());
   add_generation_keys(model, tokens, parsed.bos(), settings);
-  settings.keys["general.name"] = general_name(model, tokenizer, tokens);
+  add_carried_keys(model.side_files, pre_tokenizer, settings.keys);
+  const Json name = settings.keys.value("general.name", Json());
+  settings.keys["general.name"] =
+      general_name(name.is_string() ? name.get<std::string>() : model.name, tokenizer, tokens);
 } catch (const Json::exception& error) {
   refuse("tokenizer.json is malformed: {}", error.what());
 }

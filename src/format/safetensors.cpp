@@ -13,6 +13,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "files are read and written as they lie in memory");
 
+constexpr size_t kMaxTensorDimensions = 32;
+
 constexpr std::array<std::pair<std::string_view, at::ScalarType>, 10> kTypes{{
     {"F32", at::kFloat},
     {"F16", at::kHalf},
@@ -73,17 +75,29 @@ SafetensorsReader::Entry parse_entry(const InputFile& file, int64_t data_start, 
                                  .shape = integers(fields.at("shape")),
                                  .offset = data_start + range[0],
                                  .bytes = range[1] - range[0]};
+  if (entry.shape.size() > kMaxTensorDimensions) {
+    refuse("{}: tensor {} has more than {} dimensions", file.path().string(), name, kMaxTensorDimensions);
+  }
   if (!size_fits_shape(entry)) refuse("{}: the size of tensor {} does not fit its shape", file.path().string(), name);
   return entry;
 }
 
-void check_disjoint(const fs::path& path, const std::map<std::string, SafetensorsReader::Entry>& entries) {
-  std::vector<std::pair<int64_t, int64_t>> ranges;
-  ranges.reserve(entries.size());
+/// As in the safetensors library, the tensors must fill the data exactly: bytes that were added anywhere, such as by a
+/// download that resumed at the wrong place, shift all that follows them.
+void check_filled(const InputFile& file, int64_t data_start,
+                  const std::map<std::string, SafetensorsReader::Entry>& entries) {
+  std::vector<std::pair<int64_t, int64_t>> ranges{{file.size(), file.size()}};
   for (const auto& [name, entry] : entries) ranges.emplace_back(entry.offset, entry.offset + entry.bytes);
   std::ranges::sort(ranges);
-  const auto overlap = [](const auto& first, const auto& second) { return second.first < first.second; };
-  if (std::ranges::adjacent_find(ranges, overlap) != ranges.end()) refuse("{}: tensors overlap", path.string());
+  int64_t filled = data_start;
+  for (const auto& [begin, end] : ranges) {
+    if (begin < filled) refuse("{}: tensors overlap", file.path().string());
+    if (begin > filled) {
+      refuse("{} is damaged: {} of its bytes belong to no tensor; get the file again", file.path().string(),
+             begin - filled);
+    }
+    filled = end;
+  }
 }
 
 std::string entry_text(const std::string& name, std::string_view type, const std::vector<int64_t>& shape, int64_t begin,
@@ -121,7 +135,7 @@ SafetensorsReader::SafetensorsReader(const fs::path& path) : file_(std::make_sha
   } catch (const Json::exception& error) {
     refuse("{} has a malformed safetensors header: {}", path.string(), error.what());
   }
-  check_disjoint(path, entries_);
+  check_filled(*file_, data_start, entries_);
 }
 
 Tensor SafetensorsReader::read(const std::string& name) const {

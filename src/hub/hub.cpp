@@ -12,6 +12,7 @@
 #include "base/check.h"
 #include "base/files.h"
 #include "base/json.h"
+#include "base/suggest.h"
 #include "hub/snapshot.h"
 
 namespace chmc {
@@ -43,36 +44,45 @@ std::string advice_for_other_files(const Snapshot& snapshot) {
 }
 
 std::set<std::string> shard_names(const fs::path& index_path) {
-  const Json index = parse_json(read_file(index_path), index_path.string());
-  if (!index.contains("weight_map") || !index["weight_map"].is_object()) {
-    refuse("{} has no weight_map", index_path.string());
-  }
   std::set<std::string> names;
-  for (const Json& name : index["weight_map"]) {
-    if (!name.is_string() || !stays_inside(name.get<std::string>())) {
-      refuse("{} names {:.200}, which is not a file in the model's folder", index_path.string(), name.dump());
-    }
-    names.insert(name.get<std::string>());
-  }
+  for (const auto& [tensor, file] : read_weight_map(index_path)) names.insert(file);
   return names;
 }
 
-// As in transformers, a single file goes before an index.
-std::set<std::string> weight_files(Snapshot& snapshot) {
-  if (snapshot.files().contains(kWeights)) return {kWeights};
-  if (!snapshot.files().contains(kIndex)) snapshot.refuse_for_lack_of(kWeights, advice_for_other_files(snapshot));
-  snapshot.fetch(kIndex);
-  return shard_names(snapshot.folder() / kIndex);
+std::set<std::string> weight_files(Snapshot& snapshot, const std::string& repository) {
+  const std::set<std::string>& files = snapshot.files();
+  std::set<std::string> shards;
+  if (files.contains(kIndex)) {
+    snapshot.fetch(kIndex);
+    shards = shard_names(snapshot.folder() / kIndex);
+  } else if (!files.contains(kWeights)) {
+    snapshot.refuse_for_lack_of(kWeights, advice_for_other_files(snapshot));
+  }
+  if (!files.contains(kWeights) || shards.contains(kWeights)) return shards;
+  check_one_set_of_weights(repository, files, shards);
+  return {kWeights};
 }
 
-void fetch_parts(Snapshot& snapshot, ModelParts parts) {
+/// LICENSE, License.txt, LICENSE-MODEL.md, MODEL_LICENSE and the like.
+bool is_legal_text(const fs::path& path) {
+  const std::string name = lower_case(path.string());
+  const std::string extension = lower_case(path.extension().string());
+  const auto opens = [&](std::string_view start) { return name.starts_with(start); };
+  constexpr auto kStarts =
+      std::to_array<std::string_view>({"license", "licence", "model_license", "notice", "use_policy", "copying"});
+  return !path.has_parent_path() && std::ranges::any_of(kStarts, opens) &&
+         (extension.empty() || extension == ".txt" || extension == ".md");
+}
+
+void fetch_parts(Snapshot& snapshot, const std::string& repository, ModelParts parts) {
   if (!snapshot.files().contains(kConfig)) snapshot.refuse_for_lack_of(kConfig, advice_for_other_files(snapshot));
+  check_no_adapter(repository, snapshot.files());
   snapshot.fetch(kConfig);
   const std::set<std::string> weights =
-      parts == ModelParts::kEverything ? weight_files(snapshot) : std::set<std::string>();
+      parts == ModelParts::kEverything ? weight_files(snapshot, repository) : std::set<std::string>();
   // The weights come last, so that a cached copy that has them has the rest too.
   for (const std::string& name : snapshot.files()) {
-    if (parts != ModelParts::kConfig && is_side_file(name)) snapshot.fetch(name);
+    if (parts != ModelParts::kConfig && (is_side_file(name) || name == kCardFile)) snapshot.fetch(name);
   }
   for (const std::string& name : weights) snapshot.fetch(name);
 }
@@ -111,7 +121,7 @@ fs::path fetch_model(std::string_view id, ModelParts parts) {
   if (cache_will_do) client.stop_retrying_queries();
   try {
     snapshot.list();
-    fetch_parts(snapshot, parts);
+    fetch_parts(snapshot, repository, parts);
     snapshot.remember();
     return snapshot.folder();
   } catch (const HubError& error) {
@@ -123,12 +133,51 @@ fs::path fetch_model(std::string_view id, ModelParts parts) {
 
 bool is_side_file(std::string_view relative_path) {
   static constexpr auto kNames = std::to_array<std::string_view>(
-      {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json",
-       "vocab.json", "merges.txt", "generation_config.json", "chat_template.jinja", "chat_template.json", "LICENSE",
-       "LICENSE.txt", "LICENSE.md", "NOTICE", "NOTICE.txt", "NOTICE.md", "USE_POLICY.md"});
+      {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "tekken.json", "tiktoken.model",
+       "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt", "generation_config.json",
+       "chat_template.jinja", "chat_template.json", "SYSTEM_PROMPT.txt"});
   const fs::path path(relative_path);
-  return std::ranges::find(kNames, relative_path) != kNames.end() ||
-         (path.parent_path() == "additional_chat_templates" && path.extension() == ".jinja");
+  const bool versioned = relative_path.starts_with("tokenizer.model.v") && path.stem() == "tokenizer.model";
+  return std::ranges::find(kNames, relative_path) != kNames.end() || (versioned && !path.has_parent_path()) ||
+         is_legal_text(path) || (path.parent_path() == "additional_chat_templates" && path.extension() == ".jinja");
+}
+
+std::map<std::string, std::string> read_weight_map(const fs::path& index_path) {
+  const std::string path = index_path.string();
+  const Json index = parse_json(read_file(path), path);
+  if (!index.contains("weight_map") || !index["weight_map"].is_object()) refuse("{} has no weight_map object", path);
+  std::map<std::string, std::string> places;
+  for (const auto& [tensor, file] : index["weight_map"].get_ref<const Json::object_t&>()) {
+    if (!file.is_string() || !stays_inside(file.get<std::string>())) {
+      refuse("{} puts tensor {:.200} in {:.80}, which is not a file in the model's folder", path, tensor, file.dump());
+    }
+    places[tensor] = fs::path(file.get<std::string>()).lexically_normal().string();
+  }
+  return places;
+}
+
+void check_one_set_of_weights(std::string_view model, const std::set<std::string>& files,
+                              const std::set<std::string>& indexed) {
+  for (const std::string& name : files) {
+    const bool numbered = name.starts_with("model-0") && name.find("-of-") != std::string::npos;
+    if (!indexed.contains(name) && !(numbered && name.ends_with(".safetensors"))) continue;
+    refuse("{} is ambiguous: it has both {} and shards, such as {}; name a folder that holds only the newer weights",
+           model, kWeights, name);
+  }
+}
+
+void check_no_adapter(std::string_view model, const std::set<std::string>& files) {
+  if (!files.contains("adapter_config.json")) return;
+  const bool whole = files.contains(kConfig) && (files.contains(kWeights) || files.contains(kIndex));
+  if (!whole)
+    refuse("{} holds an adapter; merge it into its base model with PEFT's merge_and_unload(), and save that", model);
+  for (const char* name : {"adapter_model.safetensors", "adapter_model.bin"}) {
+    if (!files.contains(name)) continue;
+    refuse(
+        "{} is ambiguous: it has both a model and {}, which transformers would add to it; if that is merged already, "
+        "name a folder without it, or else call PEFT's merge_and_unload() and save that",
+        model, name);
+  }
 }
 
 }  // namespace chmc

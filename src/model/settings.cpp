@@ -38,10 +38,9 @@ int64_t Settings::count_or(const std::string& key, int64_t fallback, int64_t mos
 
 double Settings::positive(const std::string& key) const {
   // The maths runs in fp32.
-  if (!raw(key).is_number() || raw(key).get<double>() < 1e-30 || raw(key).get<double>() > 1e30) {
-    reject(key, "a number from 1e-30 to 1e30");
-  }
-  return raw(key).get<double>();
+  const double value = raw(key).is_number() ? raw(key).get<double>() : NAN;
+  if (!(value >= 1e-30 && value <= 1e30)) reject(key, "a number from 1e-30 to 1e30");
+  return value;
 }
 
 bool Settings::flag(const std::string& key, bool fallback) const {
@@ -65,6 +64,8 @@ Settings Settings::list(const std::string& key, int64_t least) const {
   if (!raw(key).is_array() || std::ssize(raw(key)) < least) {
     reject(key, least > 0 ? fmt::format("a list of {} items", least) : "a list");
   }
+  constexpr int64_t kMaxItems = 4096;
+  if (std::ssize(raw(key)) > kMaxItems) reject(key, fmt::format("a list of at most {} items", kMaxItems));
   Json items = Json::object();
   for (const auto& item : raw(key).items()) items[item.key()] = item.value();
   return Settings(std::move(items), path_ + key + ".");
@@ -80,7 +81,8 @@ void Settings::unsupported(const std::string& key) const {
 
 std::string Settings::quote(const std::string& key) const {
   const auto alias = aliases_.find(key);
-  const std::string value = has(key) ? raw(key).dump(-1, ' ', true, Json::error_handler_t::replace) : "not set";
+  std::string value = has(key) ? raw(key).dump(-1, ' ', true, Json::error_handler_t::replace) : "not set";
+  if (value == "null") value = fmt::to_string(raw(key).get<double>());  // not finite
   return fmt::format("{}{} is {:.80}", path_, alias == aliases_.end() ? key : alias->second, value);
 }
 

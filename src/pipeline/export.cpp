@@ -1,5 +1,7 @@
 #include "chmc/export.h"
 
+#include <spdlog/spdlog.h>
+
 #include <array>
 #include <cmath>
 
@@ -8,6 +10,7 @@
 #include "base/suggest.h"
 #include "format/open.h"
 #include "model/finite.h"
+#include "model/float_type.h"
 #include "pipeline/destination.h"
 #include "solver/sweep.h"
 
@@ -34,6 +37,26 @@ ExportType find_type(const std::string& name, at::ScalarType otherwise) {
   refuse_unknown("type", name, names);
 }
 
+/// The type that adds least error and still runs. Dense weights mostly have one already.
+at::ScalarType default_floats(const Model& model, FormatKind kind) {
+  if (model.float_type == at::kFloat) return at::kFloat;
+  const HalfUse use = kind == FormatKind::kGguf ? HalfUse::kProducts : HalfUse::kEverything;
+  // Rounding decoded weights to bfloat16 would add as much error as an 8-bit grid.
+  if (model.quantized) return runs_in_half(model, use) ? at::kHalf : at::kFloat;
+  if (model.read(model.architecture.sublayers[0].outputs[0].weight).scalar_type() != at::kHalf) return model.float_type;
+  const bool from_gguf = format_kind(model.files.front()) == FormatKind::kGguf;
+  // Weights in float16 are known to run so only where they came from.
+  if (from_gguf ? kind == FormatKind::kGguf : model.float_type == at::kHalf) return at::kHalf;
+  return (from_gguf || kind == FormatKind::kGguf) && runs_in_half(model, use) ? at::kHalf : at::kBFloat16;
+}
+
+void warn_without_tokenizer(const Model& model) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "tekken.json", "tiktoken.model", "vocab.json"}) {
+    if (model.side_files.contains(name)) return;
+  }
+  spdlog::warn("{} has no tokenizer that chmc knows of, so the output has none", model.name);
+}
+
 Encoded converted(const Model& model, const TensorSpec& spec, at::ScalarType floats, const Grid* grid) {
   const Tensor values = model.read(spec);
   const double peak = checked_peak(model, spec, values);
@@ -57,8 +80,9 @@ ExportResult export_model(const ExportOptions& options) {
   const Model model = open_model(options.model);
   if (kind == FormatKind::kGguf) format->check(model);
   const Destination destination(options.output, options.force, paths_of(model, options.model));
+  warn_without_tokenizer(model);
 
-  const ExportType type = find_type(options.type, model.float_type);
+  const ExportType type = find_type(options.type, options.type.empty() ? default_floats(model, kind) : at::kFloat);
   const GridPtr grid = type.rounds ? find_grid(std::string(type.name), at::kFloat, {.candidates = 8}) : nullptr;
   const auto grid_of = [&](const TensorSpec& spec) {
     const bool is_matrix = spec.is_block_matrix() || spec.role == Role::kEmbedding || spec.role == Role::kHead;

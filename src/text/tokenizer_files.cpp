@@ -1,5 +1,7 @@
 #include "text/tokenizer_files.h"
 
+#include <array>
+#include <charconv>
 #include <cstdint>
 #include <set>
 #include <utility>
@@ -11,6 +13,9 @@ namespace chmc {
 namespace {
 
 constexpr const char* kListedTokens = "added_tokens_decoder";
+constexpr std::array kNamedTokenKeys{"bos_token", "eos_token", "unk_token", "sep_token",
+                                     "pad_token", "cls_token", "mask_token"};
+constexpr std::array kExtraTokenKeys{"additional_special_tokens", "extra_special_tokens"};
 
 /// special_tokens_map.json has the last word only beside a tokenizer_config.json that does not list its tokens.
 Json tokenizer_config(const SideFiles& files) {
@@ -36,6 +41,8 @@ class AddedList {
       ids_.insert(setting(tokens[place], "id", Json()));
     }
   }
+
+  bool has(const std::string& text) const { return places_.contains(text); }
 
   /// Changes the flags of a token that is there. Leaves out one whose id belongs to another.
   void add_listed(int64_t id, const Json& token) {
@@ -63,6 +70,32 @@ class AddedList {
   std::set<Json> ids_;
 };
 
+/// By their ids. Older libraries kept them in added_tokens.json, where tokenizer.json goes first.
+std::map<int64_t, Json> listed_tokens(const SideFiles& files, const Json& config, const AddedList& added) {
+  std::map<int64_t, Json> listed;
+  if (config.contains(kListedTokens)) {
+    for (const auto& [key, token] : setting(config, kListedTokens, Json::object_t())) {
+      int64_t id = 0;
+      const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
+      if (error != std::errc() || *end != '\0')
+        refuse("the {} of tokenizer_config.json is malformed: {:.40} is no id", kListedTokens, key);
+      listed[id] = token;
+    }
+    return listed;
+  }
+  std::set<std::string> special;
+  for (const char* key : kNamedTokenKeys) special.insert(token_text(setting(config, key, Json())));
+  for (const char* key : kExtraTokenKeys) {
+    for (const Json& token : setting(config, key, Json())) special.insert(token_text(token));
+  }
+  const Json legacy = side_json(files, "added_tokens.json");
+  for (const auto& [text, id] : legacy.items()) {
+    if (!id.is_number_integer()) refuse("added_tokens.json: the id of {:.40} is not a whole number", text);
+    if (!added.has(text)) listed[id.get<int64_t>()] = {{"content", text}, {"special", special.contains(text)}};
+  }
+  return listed;
+}
+
 }  // namespace
 
 Json side_json(const SideFiles& files, const std::string& name) {
@@ -86,13 +119,12 @@ Json tokenizer_description(const SideFiles& files) try {
   Json description = side_json(files, "tokenizer.json");
   AddedList added(*description.emplace("added_tokens", Json::array()).first);
   const Json config = tokenizer_config(files);
-  std::map<int64_t, Json> listed;
-  for (const auto& [id, token] : setting(config, kListedTokens, Json::object_t())) listed[Json::parse(id)] = token;
-  for (const auto& [id, token] : listed) added.add_listed(id, token);
-  for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
-    added.add_special(setting(config, key, Json()));
+  for (const auto& [id, token] : listed_tokens(files, config, added)) added.add_listed(id, token);
+  for (const char* key : kNamedTokenKeys) added.add_special(setting(config, key, Json()));
+  for (const auto& [key, token] : config.items()) {
+    if (key.ends_with("_token") && token.is_string()) added.add_special(token);  // such as image_token
   }
-  for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+  for (const char* key : kExtraTokenKeys) {
     for (const Json& token : setting(config, key, Json())) added.add_special(token);
   }
   return description;

@@ -15,7 +15,7 @@ Json side_json(const SideFiles& files, const std::string& name);
 /// The texts of the special tokens that have a role, by their keys, such as "eos_token".
 std::map<std::string, std::string> named_tokens(const SideFiles& files);
 
-/// tokenizer.json, with the added tokens that only tokenizer_config.json or special_tokens_map.json knows of.
+/// tokenizer.json, with the added tokens that only the files beside it know of.
 Json tokenizer_description(const SideFiles& files);
 
 }  // namespace chmc

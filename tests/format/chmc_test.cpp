@@ -63,6 +63,15 @@ class ChmcFile : public testing::Test {
     save_tensors(path_, entries, metadata);
   }
 
+  /// With these contents in chmc.files.
+  void rewrite_files(const std::string& joined) const {
+    rewrite([&](TensorMap& entries, StringMap& metadata) {
+      const container::Entry entry = container::join_parts(container::compress_files(joined));
+      entries["chmc.files"] = entry.data;
+      metadata["chmc.files"] = entry.description.text();
+    });
+  }
+
   void expect_refusal(const std::string& cause) const {
     EXPECT_THAT([&] { has_the_weights(open_chmc(path_)); }, testing::AllOf(refuses(cause), refuses("model.chmc")));
   }
@@ -164,16 +173,33 @@ TEST_F(ChmcFile, RefusesWhatItCannotRead) {
 
 TEST_F(ChmcFile, SideFilesStayInsideTheFolder) {
   make();
-  rewrite([&](TensorMap& entries, StringMap& metadata) {
-    const std::string joined =
-        container::join_files({.config = stored_.source.config}) + fmt::format("../x{0}1{0}y", '\0');
-    const container::Entry entry = container::join_parts(container::compress_files(joined));
-    entries["chmc.files"] = entry.data;
-    metadata["chmc.files"] = entry.description.text();
-  });
+  rewrite_files(container::join_files({.config = stored_.source.config}) + fmt::format("../x{0}1{0}y", '\0'));
   expect_refusal("outside");
   stored_.source.side_files["../x"] = "y";
   EXPECT_THAT([&] { format_->check(stored_.source); }, refuses("outside"));
+}
+
+TEST_F(ChmcFile, PrivatePathsInAFileAreNotPassedOn) {
+  make();
+  Json config = stored_.source.config;
+  config["_name_or_path"] = "/home/alice/run";
+  rewrite_files(container::join_files(
+      {.config = config, .side_files = {{"tokenizer_config.json", R"({"a": [{"b": "/home/alice"}], "c": 1})"}}}));
+  const Model model = open_chmc(path_);
+  EXPECT_EQ(model.config, stored_.source.config);
+  EXPECT_EQ(Json::parse(model.side_files.at("tokenizer_config.json")), Json::parse(R"({"a": [{}], "c": 1})"));
+}
+
+TEST_F(ChmcFile, FilesAreRefusedByTheirSizesBeforeTheyAreUnpacked) {
+  make();
+  std::string joined = container::join_files({.config = stored_.source.config});
+  rewrite_files(fmt::format("config.json{0}20000000{0}", '\0'));
+  expect_refusal("the limit is 16777216");
+  rewrite_files(joined + fmt::format("tokenizer.json{0}300000000{0}", '\0'));
+  expect_refusal("the limit is 268435456");
+  for (int file = 0; file <= 1024; ++file) joined += fmt::format("{1}{0}0{0}", '\0', file);
+  rewrite_files(joined);
+  expect_refusal("more than 1024 side files");
 }
 
 TEST_F(ChmcFile, DamageIsRefusedOrChangesNothing) {

@@ -72,13 +72,23 @@ class FolderReader : public testing::Test {
 };
 
 TEST_F(FolderReader, TakesTheFloatTypeFromTheWeightsOrElseTheConfig) {
-  make(tiny_config(), at::kHalf);
-  change_config(R"({"dtype": "bfloat16"})");
-  EXPECT_EQ(open().float_type, at::kHalf);
+  make(tiny_config(), at::kFloat);
+  change_config(R"({"dtype": "torch.bfloat16"})");
+  EXPECT_EQ(open().float_type, at::kFloat);
   fs::remove(folder_ / "model.safetensors");
   const Model model = open_model(folder_.path().string(), ModelParts::kConfig);
   EXPECT_EQ(model.float_type, at::kBFloat16);
   EXPECT_TRUE(model.side_files.empty());
+}
+
+TEST_F(FolderReader, HalfWeightsRunInTheWiderTypeThatTheConfigNames) {
+  make(tiny_config(), at::kHalf);
+  change_config(R"({"dtype": "bfloat16"})");
+  EXPECT_EQ(open().float_type, at::kBFloat16);
+  change_config(R"({"dtype": null, "torch_dtype": "float32"})");
+  EXPECT_EQ(open().float_type, at::kFloat);
+  change_config(R"({"torch_dtype": null})");
+  EXPECT_EQ(open().float_type, at::kHalf);
 }
 
 TEST_F(FolderReader, ReadsGpt2WithOrWithoutItsPrefix) {
@@ -141,7 +151,7 @@ TEST_F(FolderReader, NamesATensorThatIsMissingMisshapenOrOfAnotherType) {
 TEST_F(FolderReader, RefusesAWeightThatTheArchitectureWouldIgnore) {
   make(tiny_config());
   for (const char* outside : {"vision_tower.layers.0.mlp.weight", "model.layers.2.mlp.up_proj.weight",
-                              "model.layers.0.self_attn.rotary_emb.inv_freq"}) {
+                              "model.layers.0.self_attn.rotary_emb.inv_freq", "model.layers.0.mlp._extra_state"}) {
     tensors_[outside] = at::ones({4});
   }
   EXPECT_EQ(open().architecture.blocks(), 2);
@@ -169,9 +179,9 @@ TEST_F(FolderReader, RefusesAnIndexThatMisleads) {
   make(tiny_config());
   fs::rename(folder_ / "model.safetensors", folder_ / "shard");
   const std::vector<std::pair<Json, std::string>> cases{
-      {{{kEmbedding, "../shard"}}, "inside the folder"},
-      {{{kEmbedding, (folder_ / "shard").string()}}, "inside the folder"},
-      {{{kEmbedding, 1}}, "inside the folder"},
+      {{{kEmbedding, "../shard"}}, "in the model's folder"},
+      {{{kEmbedding, (folder_ / "shard").string()}}, "in the model's folder"},
+      {{{kEmbedding, 1}}, "in the model's folder"},
       {{{kEmbedding, "lost"}}, "lost"},
       {3, "no weight_map"}};
   for (const auto& [places, cause] : cases) {

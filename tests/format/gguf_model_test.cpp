@@ -117,7 +117,7 @@ TEST_F(GgufTest, DenseMatricesKeepTheirType) {
     const Model model = tiny("gpt2", "{}", type);
     EXPECT_LT(relative_error(LlamaCpp(write(model)).logits(some_tokens()), our_logits(model)), 0.02);
     const Model read = open_gguf(file);
-    EXPECT_EQ(read.float_type, type);
+    EXPECT_EQ(read.float_type, at::kBFloat16);  // since F16 weights say nothing of the activations
     EXPECT_FALSE(read.quantized);
     for (const TensorSpec& tensor : model.architecture.tensors()) {
       EXPECT_EQ(read.read(tensor).scalar_type(), is_gguf_matrix(tensor) ? type : at::kFloat) << tensor.name;

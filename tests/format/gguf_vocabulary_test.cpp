@@ -160,6 +160,21 @@ TEST_F(GgufVocabulary, GemmasTokenizerAddsNoSpace) {
   EXPECT_EQ(runtime.decode(runtime.encode("the   ant")), "the   ant");
 }
 
+TEST_F(GgufVocabulary, TheConfigCanTakeAwayTheSpaceAndTheBos) {
+  tokenizer = sentencepiece_tokenizer();
+  model.side_files["tokenizer_config.json"] = R"({"add_prefix_space": false, "add_bos_token": false})";
+  EXPECT_THAT(LlamaCpp(write(with_tokenizer())).encode("the"),
+              testing::ElementsAre(tokenizer["model"]["vocab"]["the"].get<Token>()));
+}
+
+TEST_F(GgufVocabulary, OnlySpecialTokensAndThoseWithARoleAreHidden) {
+  for (const char* text : {"<|answer|>", "<done>"}) add_token(tokenizer, text, R"({"special": false})");
+  model.side_files["tokenizer_config.json"] = R"({"eos_token": "<done>"})";
+  const LlamaCpp runtime(write(with_tokenizer()));
+  EXPECT_FALSE(llama_vocab_is_control(runtime.vocabulary(), runtime.encode("<|answer|>").at(0)));
+  EXPECT_TRUE(llama_vocab_is_control(runtime.vocabulary(), runtime.encode("<done>").at(0)));
+}
+
 TEST_F(GgufVocabulary, TheNameDecidesNothingAboutWhitespace) {
   tokenizer = sentencepiece_tokenizer();
   model.name = "Not-Phi-3";
@@ -206,12 +221,14 @@ TEST_F(GgufVocabulary, WarnsOfWhatLlamaCppLeavesOut) {
   tokenizer["normalizer"] = nullptr;
   tokenizer["pre_tokenizer"] = {{"type", "Metaspace"}, {"replacement", "▁"}, {"add_prefix_space", true}};
   model.side_files["tokenizer_config.json"] = "{}";
-  model.side_files["generation_config.json"] = R"({"eos_token_id": [2, 3, 4, 5]})";
+  model.side_files["generation_config.json"] = R"({"eos_token_id": [2, 3, 4, 5, 6]})";
   GgufSettings settings;
   add_vocabulary(with_tokenizer(), "", settings);
   EXPECT_THAT(settings.warnings,
-              testing::ElementsAre(testing::HasSubstr("runs of spaces"), testing::EndsWith("not stop at 5")));
-  EXPECT_EQ(open_gguf(write(model)).config["eos_token_id"], Json({2, 3, 4, 5}));
+              testing::ElementsAre(testing::HasSubstr("runs of spaces"), testing::EndsWith("not stop at 6")));
+  EXPECT_EQ(open_gguf(write(model)).config["eos_token_id"], Json({2, 3, 4, 5, 6}));
+  const LlamaCpp runtime(file);
+  for (const Token stop : {2, 3, 4, 5}) EXPECT_TRUE(llama_vocab_is_eog(runtime.vocabulary(), stop)) << stop;
 }
 
 TEST_F(GgufVocabulary, ReadsTheEndOfATurnThatOnlyTheTemplateNames) {

@@ -1,5 +1,6 @@
 #include "format/safetensors.h"
 
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -75,6 +76,9 @@ TEST_F(Safetensors, RefusesHeadersThatDoNotFitTheFile) {
   expect_refusal(R"("dtype":"F7","shape":[8],"data_offsets":[0,8])", "F7");
   expect_refusal(R"("dtype":"U8","shape":[8],"data_offsets":[0,8]},"b":{"dtype":"U8","shape":[1],"data_offsets":[7,8])",
                  "overlap");
+  expect_refusal(R"("dtype":"U8","shape":[7],"data_offsets":[0,7])", "belong to no tensor");
+  expect_refusal(R"("dtype":"U8","shape":[7],"data_offsets":[1,8])", "belong to no tensor");
+  expect_refusal(fmt::format(R"("dtype":"F64","shape":{},"data_offsets":[0,8])", std::vector(33, 1)), "32 dimensions");
   expect_refusal(R"("dtype")", "not valid JSON");
 }
 
