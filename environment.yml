@@ -23,7 +23,7 @@ dependencies:
   - libcurl
   - openssl
   - libarchive
-  - libparquet
+  - libparquet>=25
   - xxhash
   - zstd
   - mpich

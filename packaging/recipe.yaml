@@ -37,7 +37,7 @@ requirements:
     - libcurl
     - openssl
     - libarchive
-    - libparquet
+    - libparquet >=25
     - xxhash
     - zstd
     - mpich

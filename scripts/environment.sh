@@ -86,7 +86,7 @@ python_packages() (
 
 # The runtimes that judge our files. The versions are those that the peers in bench/ accept.
 set_up_runtimes() {
-  python_packages runtimes transformers==5.21.0 compressed-tensors==0.20.1 gguf==0.19.0 accelerate pyarrow pytest
+  python_packages runtimes transformers==5.21.0 compressed-tensors==0.20.1 gguf==0.19.0 accelerate peft pyarrow pytest
 }
 
 set_up_toolchain() {

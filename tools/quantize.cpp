@@ -33,7 +33,11 @@ Outcome shown(const QuantizeResult& result) {
                   .text = fact("wrote", result.output)};
   add_sizes(outcome, result.sizes);
   outcome.text += fact("time", duration_text(result.seconds));
-  if (result.report) add_evaluation(outcome, *result.report);
+  if (result.report) {
+    outcome.json["text"] = result.report_text;
+    outcome.text += fact("scored on", result.report_text);
+    add_evaluation(outcome, *result.report);
+  }
   std::vector<Layer> worst = all_layers(result.sizes);
   std::ranges::stable_sort(worst, std::greater(),
                            [](const Layer& layer) { return std::pair(layer.predicted_kl, layer.relative_error); });

@@ -20,7 +20,8 @@ struct SizeOptions {
   std::vector<std::string> layers;  // REGEX=GRID or REGEX=keep; the last match holds
   int64_t tensor_parallel = 1;
   int64_t split_bytes = 0;  // the most in one shard; 0 for the format's default
-  bool zero_points = false;  // a folder's groups each have one
+  /// In a folder. If unset, the grids that the plan chooses have them, and those of `bits` do not.
+  std::optional<bool> zero_points;
 };
 
 struct CalibrationOptions {
@@ -79,7 +80,8 @@ struct QuantizeResult {
   int64_t calibration_tokens = 0;
   double seconds = 0;
   std::optional<Evaluation> report;
-  int worker = 0;  // with MPI, only worker 0 has an output and a report
+  int worker = 0;           // with MPI, only worker 0 has an output and a report
+  std::string report_text;  // the name of the text that the report scored
 };
 
 QuantizeResult quantize(const QuantizeOptions& options);

@@ -118,7 +118,7 @@ SamplingPlan plan_sampling(const Model& model, int64_t sequences, int64_t length
 
 Tensor sample_text(const Model& model, const Tokenizer& tokenizer, const SamplingOptions& options) {
   const Tensor own = workers().own_rows(openings(model, tokenizer, options));
-  Progress progress("sampling text", own.size(0) * (options.length - 1));
+  Progress progress(options.stage, own.size(0) * (options.length - 1));
   const Tensor draws = workers().own_rows(Random(options.seed).uniform({options.sequences, options.length}));
   const Generator generator(model, {.device = options.device, .precision = options.plan.precision});
   for (int64_t first = 0; first < own.size(0); first += options.plan.batch) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "model/layers.h"
 #include "text/tokenizer.h"
@@ -23,6 +24,7 @@ struct SamplingOptions {
   uint64_t seed = 0;
   SamplingPlan plan;
   at::Device device = at::kCPU;
+  std::string stage;  // of the progress
 };
 
 /// [sequences, length] int64: the model's own text at temperature 1 (Williams et al., 2024). Some sequences open as a

@@ -1,6 +1,7 @@
 #include "calibration/spread.h"
 
 #include <algorithm>
+#include <cmath>
 #include <random>
 
 #include "model/tokens.h"
@@ -11,6 +12,8 @@ namespace {
 
 constexpr size_t kExcerptBytesPerToken = 8;  // twice what ordinary text takes
 constexpr int64_t kTokensSpoiltByACut = 8;
+// Its multiples cover a range evenly, without falling in with any period.
+constexpr double kGoldenRatio = 0.6180339887;
 
 }  // namespace
 
@@ -89,11 +92,35 @@ Tensor SpreadText::windows(const Model& model, std::optional<uint64_t> seed) con
   return spread(text, std::nullopt);
 }
 
+Tensor SpreadText::held_out(const Model& model, const Tensor& windows, int64_t count, int64_t length) const {
+  constexpr int64_t kTriesForEach = 4;
+  const Tokenizer tokenizer = tokenizer_of(model);
+  const int64_t span = length - (tokenizer.bos() ? 1 : 0);
+  const auto seen = elements<int64_t>(windows);
+  std::vector<Tensor> stretches;
+  for (int64_t attempt = 1; attempt <= kTriesForEach * count && std::ssize(stretches) < count; ++attempt) {
+    const auto place = static_cast<size_t>(std::fmod(static_cast<double>(attempt) * kGoldenRatio, 1) *
+                                           static_cast<double>(kept_.size()));
+    const size_t first = character_start(kept_, place);
+    const size_t last = character_start(
+        kept_, std::min(kept_.size() - 1, first + (kExcerptBytesPerToken * (span + (2 * kTokensSpoiltByACut)))));
+    const std::vector<Token> tokens = encode_for(model, tokenizer, kept_.substr(first, last - first));
+    if (std::ssize(tokens) < span + (2 * kTokensSpoiltByACut)) continue;
+    const Tensor stretch = token_tensor(tokens).narrow(0, kTokensSpoiltByACut, span);
+    if (std::ranges::search(seen, elements<int64_t>(stretch)).empty()) stretches.push_back(stretch);
+  }
+  for (int64_t index = 0; std::ssize(stretches) < count; ++index) {
+    const int64_t start = std::max<int64_t>(length - span, windows.size(1) - span - (index / windows.size(0)));
+    stretches.push_back(windows[index % windows.size(0)].narrow(0, start, span));
+  }
+  const Tensor all = at::stack(stretches);
+  return span < length ? at::cat({windows[0].narrow(0, 0, 1).expand({count, 1}), all}, 1) : all;
+}
+
 Tensor thin_out(const Tensor& windows, int64_t tokens) {
   constexpr int64_t kLeastWindows = 4;
   const int64_t count = std::min(windows.size(0), std::max(kLeastWindows, tokens / windows.size(1)));
-  // Golden-ratio steps cover the windows evenly, without falling in with any period in their kinds.
-  const Tensor picks = (at::arange(windows.size(0), at::kDouble) * 0.6180339887).frac().argsort().narrow(0, 0, count);
+  const Tensor picks = (at::arange(windows.size(0), at::kDouble) * kGoldenRatio).frac().argsort().narrow(0, 0, count);
   return windows.index_select(0, picks).slice(1, 0, std::max<int64_t>(2, tokens / count)).contiguous();
 }
 

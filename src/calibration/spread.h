@@ -28,6 +28,9 @@ class SpreadText {
   void add(std::string_view piece);
   /// As spread_windows(); no rows if the text has fewer than 2 tokens.
   Tensor windows(const Model& model, std::optional<uint64_t> seed) const;
+  /// [count, length]: stretches of the text that are in none of its `windows`. Where those leave too few, the rest are
+  /// cut from the windows' ends, and so at least stand in a new context.
+  Tensor held_out(const Model& model, const Tensor& windows, int64_t count, int64_t length) const;
 
  private:
   std::string_view excerpt(size_t index) const;

@@ -7,6 +7,7 @@
 #include "base/progress.h"
 #include "base/workers.h"
 #include "calibration/branch_moments.h"
+#include "calibration/sealed.h"
 #include "calibration/stored_statistics.h"
 #include "model/finite.h"
 
@@ -26,8 +27,7 @@ void keep(const fs::path& file, const InputEvidence& evidence) {
   add_statistics(tensors, "", evidence.input);
   for (size_t branch = 0; branch < evidence.branches.size(); ++branch)
     add_statistics(tensors, std::to_string(branch), evidence.branches[branch]);
-  fs::create_directories(file.parent_path());
-  save_tensors(file, tensors);
+  save_sealed(file, tensors);
 }
 
 InputEvidence read_kept(const SafetensorsReader& file, size_t branches, at::Device device) {
@@ -39,21 +39,21 @@ InputEvidence read_kept(const SafetensorsReader& file, size_t branches, at::Devi
 
 }  // namespace
 
-void Streams::embed(const std::vector<Tensor>& chunks, const Model& quantized) {
+void Streams::embed(const std::vector<Tensor>& chunks) {
   chunks_ = chunks.size();
   const auto embed_as = [&](std::string_view stream, const Embedding& embedding) {
     for (size_t chunk = 0; chunk < chunks_; ++chunk) shelf_.put(key(stream, chunk), embedding(chunks[chunk]));
   };
   embed_as(kOriginal, {model_, options_.device});
-  if (options_.paired) embed_as(kQuantized, {quantized, options_.device});
+  if (options_.paired) embed_as(kQuantized, {stored_, options_.device});
 }
 
 InputEvidence Streams::before_inputs(size_t index, const Sublayer& original) {
   const bool keeps = !options_.kept.empty();
   const fs::path file = options_.kept / std::to_string(index);
   InputEvidence evidence;
-  if (workers().all(keeps && fs::exists(file))) {
-    evidence = read_kept(SafetensorsReader(file), original.outputs.size(), options_.device);
+  if (const auto kept = keeps ? open_sealed(file) : std::nullopt; workers().all(kept.has_value()) && kept) {
+    evidence = read_kept(*kept, original.outputs.size(), options_.device);
   } else {
     catch_up(index);
     evidence = gather(original);
@@ -64,12 +64,15 @@ InputEvidence Streams::before_inputs(size_t index, const Sublayer& original) {
 }
 
 void Streams::catch_up(size_t index) {
-  for (; passed_ < index; ++passed_) {
-    const Sublayer sublayer(model_, passed_, {.device = options_.device});
+  const auto pass = [&](std::string_view stream, const Sublayer& sublayer) {
     for (size_t chunk = 0; chunk < chunks_; ++chunk) {
       check_for_stop();
-      shelf_.put(key(kOriginal, chunk), sublayer(shelf_.take(key(kOriginal, chunk))));
+      shelf_.put(key(stream, chunk), sublayer(shelf_.take(key(stream, chunk))));
     }
+  };
+  for (; passed_ < index; ++passed_) {
+    pass(kOriginal, {model_, passed_, {.device = options_.device}});
+    if (options_.paired) pass(kQuantized, {stored_, passed_, {.device = options_.device}});
   }
 }
 
@@ -86,7 +89,7 @@ InputEvidence Streams::gather(const Sublayer& original) {
     const Tensor projected = original.project(branches, stream);
     const Tensor next = original.add_to(stream, projected);
     shelf_.put(key(kOriginal, chunk), next);
-    if (!options_.paired || (options_.preview && chunk % kPreviewEvery == 0)) {
+    if (!options_.paired || (options_.folds && chunk % kPreviewEvery == 0)) {
       branch_inputs.add(branches, options_.temper_sinks ? sink_tempering(next) : Tensor());
     }
     if (!options_.paired) {
@@ -112,7 +115,7 @@ InputEvidence Streams::gather(const Sublayer& original) {
 }
 
 OutputEvidence Streams::before_outputs(const Sublayer& partly_quantized) {
-  if (!options_.paired) return {.branches = std::exchange(original_branches_, {})};
+  if (!options_.paired) return {.branches = original_branches_};
   const Linear& output = partly_quantized.outputs[0];
   BranchMoments branch_inputs(partly_quantized);
   const Tensor cross = partly_quantized.router ? Tensor() : at::zeros_like(output.weight());
@@ -120,7 +123,16 @@ OutputEvidence Streams::before_outputs(const Sublayer& partly_quantized) {
     check_for_stop();
     const std::vector<Branch> branches =
         partly_quantized.mix(partly_quantized.norm(shelf_.get(key(kQuantized, chunk))));
-    const Tensor tempering = options_.temper_sinks ? sink_tempering(shelf_.get(key(kOriginal, chunk))) : Tensor();
+    const Tensor next = shelf_.get(key(kOriginal, chunk));
+    Tensor tempering = options_.temper_sinks ? sink_tempering(next) : Tensor();
+    if (cross.defined()) {
+      Tensor wanted = shelf_.get(key("wanted", chunk)).flatten(0, 1);
+      const Tensor lengths = token_lengths(partly_quantized.post_norm ? wanted : next);
+      if (output.bias.defined()) wanted = wanted - output.bias;
+      const Tensor strays = stray_tempering(output, branches[0].inputs, wanted, lengths);
+      tempering = tempering.defined() ? tempering * strays : strays;
+      add_cross_product(cross, wanted * tempering.square(), branches[0].inputs);
+    }
     branch_inputs.add(branches, tempering);
     for (size_t index = 0; index < branches.size(); ++index) {
       shelf_.put(key("inputs", chunk, index), branches[index].inputs);
@@ -128,11 +140,6 @@ OutputEvidence Streams::before_outputs(const Sublayer& partly_quantized) {
       shelf_.put(key("tokens", chunk, index), branches[index].tokens);
       shelf_.put(key("shares", chunk, index), branches[index].shares);
     }
-    if (!cross.defined()) continue;
-    Tensor wanted = shelf_.take(key("wanted", chunk)).flatten(0, 1);
-    if (output.bias.defined()) wanted = wanted - output.bias;
-    if (tempering.defined()) wanted = wanted * tempering.square();
-    add_cross_product(cross, wanted, branches[0].inputs);
   }
   OutputEvidence evidence{.branches = std::move(branch_inputs).finish()};
   if (cross.defined()) {
@@ -154,25 +161,28 @@ std::vector<Branch> Streams::take_branches(size_t chunk, const Sublayer& sublaye
   return branches;
 }
 
-void Streams::advance(const Sublayer& quantized) {
+void Streams::advance(const Sublayer& stored, bool as_last_seen) {
+  original_branches_.clear();
   for (size_t chunk = 0; options_.paired && chunk < chunks_; ++chunk) {
     check_for_stop();
     const Tensor stream = shelf_.take(key(kQuantized, chunk));
-    shelf_.put(key(kQuantized, chunk),
-               quantized.add_to(stream, quantized.project(take_branches(chunk, quantized), stream)));
+    const std::vector<Branch> branches = take_branches(chunk, stored);
+    // With folds, what before_outputs() saw was in the original model's terms.
+    shelf_.put(key(kQuantized, chunk), as_last_seen && !options_.folds
+                                           ? stored.add_to(stream, stored.project(branches, stream))
+                                           : stored(stream));
   }
 }
 
 void Streams::save(const fs::path& path, StringMap metadata) const {
   metadata["passed"] = std::to_string(passed_);
   const int64_t entry_room = SafetensorsWriter::entry_room(key(kQuantized, chunks_)) + 16;
-  SafetensorsWriter writer(
-      path, SafetensorsWriter::metadata_room(metadata) + (2 * static_cast<int64_t>(chunks_) * entry_room));
+  SealedWriter writer(path, std::move(metadata), 2 * static_cast<int64_t>(chunks_) * entry_room);
   for (size_t chunk = 0; chunk < chunks_; ++chunk) {
     writer.add(key(kOriginal, chunk), shelf_.get(key(kOriginal, chunk)));
     if (options_.paired) writer.add(key(kQuantized, chunk), shelf_.get(key(kQuantized, chunk)));
   }
-  writer.finish(metadata);
+  writer.finish();
 }
 
 void Streams::restore(const SafetensorsReader& saved) {

@@ -12,8 +12,8 @@ namespace chmc {
 struct StreamOptions {
   bool paired = false;  // also follow the partly quantized model, so that each layer can aim at the original's output
   bool temper_sinks = false;
-  bool preview = false;  // InputEvidence::branches is wanted
-  fs::path kept;         // a folder for the statistics, which then serve any later run; not with a pair of streams
+  bool folds = false;  // scales are folded between layers, for which InputEvidence::branches is wanted
+  fs::path kept;       // a folder for the statistics, which then serve any later run; not with a pair of streams
   at::Device device = at::kCPU;
 };
 
@@ -33,19 +33,21 @@ struct OutputEvidence {
   Tensor shortfall;  // E[(y - W x') x'^T], for the output y that would restore the original stream; not for experts
 };
 
-/// The calibration tokens' residual streams, on their way through the model. Each sublayer takes one call of
-/// before_inputs(), before_outputs() and advance(), in that order.
+/// The calibration tokens' residual streams, on their way through the model. A sublayer that is to be rounded takes
+/// before_inputs(), before_outputs() for each attempt, and advance(). Those that are rounded already may be left out.
 class Streams {
  public:
-  Streams(const Model& original, Shelf& shelf, StreamOptions options)
-      : model_(original), shelf_(shelf), options_(std::move(options)) {}
+  /// `stored` reads each tensor as it is rounded so far.
+  Streams(const Model& original, const Model& stored, Shelf& shelf, StreamOptions options)
+      : model_(original), stored_(stored), shelf_(shelf), options_(std::move(options)) {}
 
   /// Starts before the first sublayer, with each model's embedding of the chunks of tokens.
-  void embed(const std::vector<Tensor>& chunks, const Model& quantized);
+  void embed(const std::vector<Tensor>& chunks);
 
   InputEvidence before_inputs(size_t index, const Sublayer& original);
   OutputEvidence before_outputs(const Sublayer& partly_quantized);
-  void advance(const Sublayer& quantized);
+  /// `as_last_seen` if its input layers are those that before_outputs() last had, which then need not run again.
+  void advance(const Sublayer& stored, bool as_last_seen);
 
   /// Between sublayers.
   void save(const fs::path& path, StringMap metadata) const;
@@ -53,11 +55,12 @@ class Streams {
 
  private:
   InputEvidence gather(const Sublayer& original);
-  /// Takes the original stream through the sublayers whose statistics were kept, up to `index`.
+  /// Takes the streams through the sublayers that were left out, or whose statistics were kept, up to `index`.
   void catch_up(size_t index);
   std::vector<Branch> take_branches(size_t chunk, const Sublayer& sublayer);
 
   const Model& model_;
+  const Model& stored_;
   Shelf& shelf_;
   StreamOptions options_;
   size_t chunks_ = 0;

@@ -66,11 +66,7 @@ struct Subject {
     Json parts{release_text(), model.config};
     for (const auto& [file, contents] : model.side_files) parts.push_back({file, digest(contents)});
     for (const fs::path& file : model.files) parts.push_back(digest_of_weights(file));
-    for (const Window& window : windows) {
-      const Tensor& tokens = window.tokens;
-      parts.push_back(
-          {digest({static_cast<const char*>(tokens.const_data_ptr()), tokens.nbytes()}), window.first_scored});
-    }
+    for (const Window& window : windows) parts.push_back({tensor_digest(window.input()), window.first_scored});
     identity = digest(json_line(parts));
     const CalibrationOptions& given = design.calibration;
     calibration = {given.file.empty() ? "" : digest_of_text(given, model), given.samples.value_or(-1),

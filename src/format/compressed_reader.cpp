@@ -105,8 +105,7 @@ bool PackedLayer::fits(const FolderShards& shards, const PackedScheme& scheme) c
   };
   return has_words(module_ + kPackedSuffix, {rows_, ceil_divide(columns_ * scheme.bits, 32)}) &&
          shards.entry(module_ + kScaleSuffix).shape == std::vector{rows_, groups} &&
-         (scheme.symmetric ||
-          has_words(module_ + ".weight_zero_point", {ceil_divide(rows_ * scheme.bits, 32), groups}));
+         (scheme.symmetric || has_words(module_ + kZeroPointsSuffix, {ceil_divide(rows_ * scheme.bits, 32), groups}));
 }
 
 Tensor PackedLayer::group_of_each_column(const FolderShards& shards, int64_t groups) const {
@@ -129,7 +128,7 @@ Tensor PackedLayer::read(const FolderShards& shards) const {
   if (scheme_.symmetric) {
     values -= 1 << (scheme_.bits - 1);
   } else {
-    const Tensor words = shards.read(module_ + ".weight_zero_point").t().contiguous();
+    const Tensor words = shards.read(module_ + kZeroPointsSuffix).t().contiguous();
     values -= unpack_bits(words, scheme_.bits, rows_).t().index_select(1, group);
   }
   return values.mul_(scales.index_select(1, group));

@@ -16,6 +16,13 @@ namespace {
 // experts' scheme by the word "experts" in a pattern.
 constexpr const char* kExpertsTarget = R"(re:.*\.experts\.\d+\.(gate_proj|up_proj|down_proj|w1|w2|w3)$)";
 
+/// Matches a layer's name within a block. SGLang asks for a fused layer by its own name, which the first member covers.
+std::string pattern_of(const std::string& layer) {
+  const std::string escaped = std::regex_replace(layer, std::regex(R"(\.)"), R"(\.)");
+  return std::regex_replace(std::regex_replace(escaped, std::regex(R"(\bq_proj$)"), "(q|qkv)_proj"),
+                            std::regex(R"(\bgate_proj$)"), "(gate|gate_up)_proj");
+}
+
 /// The layers that have one codec, as targets. These go by name, never by class: some releases of vLLM try a class
 /// before the names of a fused layer's members.
 class Targets {
@@ -37,11 +44,7 @@ class Targets {
     for (const auto& [layer, blocks] : blocks_) {
       const std::string numbers =
           std::ssize(blocks) == all_blocks ? R"(\d+)" : fmt::format("({})", fmt::join(blocks, "|"));
-      std::string escaped = layer;
-      for (size_t dot = escaped.find('.'); dot != std::string::npos; dot = escaped.find('.', dot + 2)) {
-        escaped.insert(dot, 1, '\\');
-      }
-      targets.push_back(fmt::format(R"(re:.*\.{}\.{}$)", numbers, escaped));
+      targets.push_back(fmt::format(R"(re:.*\.{}\.{}$)", numbers, pattern_of(layer)));
     }
     return targets;
   }
@@ -64,11 +67,12 @@ Json weights_config(const PackedScheme& scheme) {
 }  // namespace
 
 std::optional<PackedScheme> scheme_of_grid(const std::string& grid) {
-  static const std::regex kName("int([2-8])-(?:row|g([1-9][0-9]{0,5}))");
+  static const std::regex kName("int([2-8])-(?:row|g([1-9][0-9]{0,5}))(-zp)?");
   const std::string name = lower_case(grid);
   std::smatch match;
   if (!std::regex_match(name, match, kName)) return std::nullopt;
-  return PackedScheme{.bits = std::stoi(match[1]), .group = match[2].matched ? std::stoi(match[2]) : 0};
+  return PackedScheme{
+      .bits = std::stoi(match[1]), .group = match[2].matched ? std::stoi(match[2]) : 0, .symmetric = !match[3].matched};
 }
 
 Json quantization_config(const StoredModel& model) {

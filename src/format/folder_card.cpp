@@ -42,7 +42,12 @@ std::string model_card(const Json& record, int64_t weight_bytes) {
     card += fmt::format("- Bits per weight of the blocks' linear layers: {:.3f}\n", bits.get<double>());
   }
   if (const Json loss = record.value("kl", Json()); loss.is_number()) {
-    card += fmt::format("- KL divergence from the source: {:.4g} nats per token\n", loss.get<double>());
+    card += fmt::format("- KL divergence from the source: {:.4g} ± {:.2g} nats per token, on {} tokens of {}\n",
+                        loss.get<double>(), record.at("kl_error").get<double>(), record.at("kl_tokens").get<int64_t>(),
+                        as_code(record.at("kl_text")));
+  }
+  if (record.value(Json::json_pointer("/settings/fold"), false)) {
+    card += "\nScales are folded between its layers, so LoRA adapters of the source do not fit it.\n";
   }
   return card;
 }

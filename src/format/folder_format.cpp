@@ -10,6 +10,7 @@
 #include "format/folder_card.h"
 #include "format/folder_writer.h"
 #include "format/format.h"
+#include "grid/int_grid.h"
 
 namespace chmc {
 namespace {
@@ -20,7 +21,8 @@ class FolderFormat final : public Format {
  public:
   explicit FolderFormat(const FormatOptions& options)
       : gpus_(options.tensor_parallel),
-        shard_bytes_(options.split_bytes > 0 ? options.split_bytes : kDefaultShardBytes) {}
+        rules_{.most_bytes = options.split_bytes > 0 ? options.split_bytes : kDefaultShardBytes,
+               .zero_points = options.zero_points} {}
 
   void check(const Model& model) const override {
     const Architecture& architecture = model.architecture;
@@ -41,14 +43,18 @@ class FolderFormat final : public Format {
     }
   }
 
-  // What vLLM's Marlin kernels take.
+  // What vLLM's Marlin kernels take. Its kernels for experts need groups, and transformers reads no zero points for
+  // them.
   std::vector<std::string> menu(const Architecture& architecture, const TensorSpec& matrix) const override {
     std::vector<std::string> grids;
     if (!matrix.is_block_matrix() && matrix.role != Role::kHead) return grids;
+    if (rules_.zero_points && matrix.expert < 0) grids.emplace_back("int4-row");  // the smallest of all
     for (const int bits : {4, 8}) {
-      grids.push_back(fmt::format("int{}-row", bits));
+      const std::string_view suffix = rules_.zero_points && bits == 4 && matrix.expert < 0 ? kZeroPointSuffix : "";
+      if (matrix.expert < 0) grids.push_back(fmt::format("int{}-row{}", bits, suffix));
       for (const int64_t group : {128, 64, 32}) {
-        if (survives_split(architecture, matrix, group)) grids.push_back(fmt::format("int{}-g{}", bits, group));
+        if (survives_split(architecture, matrix, group))
+          grids.push_back(fmt::format("int{}-g{}{}", bits, group, suffix));
       }
     }
     return grids;
@@ -70,11 +76,11 @@ class FolderFormat final : public Format {
   }
 
   int64_t overhead_bytes(const Model& model) const override {
-    return folder_overhead_bytes(model.architecture, shard_bytes_);
+    return folder_overhead_bytes(model.architecture, rules_);
   }
 
   int64_t write(const StoredModel& model, const fs::path& path) const override {
-    const int64_t bytes = write_folder(model, path, shard_bytes_);
+    const int64_t bytes = write_folder(model, path, rules_);
     annotate(model, path);
     return bytes;
   }
@@ -93,7 +99,7 @@ class FolderFormat final : public Format {
   }
 
   int64_t gpus_;
-  int64_t shard_bytes_;
+  ShardRules rules_;
 };
 
 }  // namespace

@@ -15,6 +15,7 @@ constexpr const char* kHeadModule = "lm_head";
 constexpr const char* kPackedFormat = "pack-quantized";
 constexpr const char* kPackedSuffix = ".weight_packed";
 constexpr const char* kScaleSuffix = ".weight_scale";
+constexpr const char* kZeroPointsSuffix = ".weight_zero_point";
 constexpr const char* kShapeSuffix = ".weight_shape";
 
 /// How the layers of one config group are rounded.

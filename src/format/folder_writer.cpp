@@ -25,9 +25,11 @@ StringMap shard_metadata() { return {{"format", "pt"}}; }
 /// What a shard takes besides its tensors and their entries.
 int64_t frame_bytes() { return 16 + SafetensorsWriter::metadata_room(shard_metadata()); }
 
-int64_t header_room(const TensorSpec& spec, bool packed) {
+/// The same on any grid, so that a file's size follows its bits.
+int64_t header_room(const TensorSpec& spec, bool packed, const ShardRules& rules) {
   if (!packed) return SafetensorsWriter::entry_room(spec.name);
-  int64_t room = 0;
+  int64_t room =
+      rules.zero_points && spec.expert < 0 ? SafetensorsWriter::entry_room(spec.module() + kZeroPointsSuffix) : 0;
   for (const char* suffix : {kPackedSuffix, kScaleSuffix, kShapeSuffix}) {
     room += SafetensorsWriter::entry_room(spec.module() + suffix);
   }
@@ -37,12 +39,12 @@ int64_t header_room(const TensorSpec& spec, bool packed) {
 /// Writes the tensors, in as many shards as their sizes ask for.
 class WeightsWriter {
  public:
-  WeightsWriter(const StoredModel& model, int64_t shard_bytes) : model_(model) {
+  WeightsWriter(const StoredModel& model, const ShardRules& rules) : model_(model) {
     for (const TensorSpec& spec : model.source.architecture.tensors()) {
       packed_ = packed_ || is_packed(spec);
-      const int64_t room = header_room(spec, is_packed(spec));
+      const int64_t room = header_room(spec, is_packed(spec), rules);
       const int64_t bytes = room + data_bytes(spec);
-      if (shards_.empty() || frame_bytes() + shards_.back().bytes + bytes > shard_bytes) shards_.emplace_back();
+      if (shards_.empty() || frame_bytes() + shards_.back().bytes + bytes > rules.most_bytes) shards_.emplace_back();
       shards_.back().specs.push_back(spec);
       shards_.back().header_room += room;
       shards_.back().bytes += bytes;
@@ -103,12 +105,12 @@ class WeightsWriter {
       const Tensor values = decode(encoded).to(model_.source.float_type);
       return {{spec.name, spec.transposed ? values.t() : values}};
     }
-    if (encoded.parts.size() != 2) {
+    if (encoded.parts.contains(kLeftPart) || encoded.parts.contains(kRotationPart)) {
       refuse("a folder has no place for the low-rank factors or rotation of {}; write a .chmc file", spec.name);
     }
-    return {{spec.module() + kPackedSuffix, encoded.parts.at("packed")},
-            {spec.module() + kScaleSuffix, encoded.parts.at("scale")},
-            {spec.module() + kShapeSuffix, at::tensor(spec.shape, at::kLong)}};
+    TensorMap tensors{{spec.module() + kShapeSuffix, at::tensor(spec.shape, at::kLong)}};
+    for (const auto& [name, part] : encoded.parts) tensors[spec.module() + ".weight_" + name] = part;
+    return tensors;
   }
 
   const StoredModel& model_;
@@ -120,10 +122,9 @@ class WeightsWriter {
 
 void write_config(const StoredModel& model, bool packed, const fs::path& folder) {
   Json config = with_float_type(model.source.config, model.source.float_type);
-  config.erase("auto_map");       // It names Python files, which are not carried over.
-  config.erase("_name_or_path");  // Often a path on someone's machine.
+  config.erase("auto_map");  // It names Python files, which are not carried over.
   if (packed) config["quantization_config"] = quantization_config(model);
-  write_file(folder / kConfigFile, pretty_json(config));
+  write_file(folder / kConfigFile, python_json(config));
 }
 
 void write_side_files(const SideFiles& files, const fs::path& folder) {
@@ -140,21 +141,21 @@ int64_t float_bytes(const TensorSpec& spec, at::ScalarType type) {
   return spec.count() * static_cast<int64_t>(c10::elementSize(type));
 }
 
-int64_t folder_overhead_bytes(const Architecture& architecture, int64_t shard_bytes) {
+int64_t folder_overhead_bytes(const Architecture& architecture, const ShardRules& rules) {
   const std::vector<TensorSpec> specs = architecture.tensors();
   int64_t overhead = 0;
   int64_t widest = 0;
   for (const TensorSpec& spec : specs) {
     const bool packable = spec.is_block_matrix() || spec.role == Role::kHead;
-    overhead += header_room(spec, packable) + (packable ? kShapeBytes : 0);
+    overhead += header_room(spec, packable, rules) + (packable ? kShapeBytes : 0);
     widest += float_bytes(spec, at::kDouble) + frame_bytes();
   }
   // Any two neighbouring shards together pass the limit.
-  return overhead + (frame_bytes() * std::min(std::ssize(specs), 1 + (2 * (widest + overhead) / shard_bytes)));
+  return overhead + (frame_bytes() * std::min(std::ssize(specs), 1 + (2 * (widest + overhead) / rules.most_bytes)));
 }
 
-int64_t write_folder(const StoredModel& model, const fs::path& path, int64_t shard_bytes) {
-  WeightsWriter weights(model, shard_bytes);
+int64_t write_folder(const StoredModel& model, const fs::path& path, const ShardRules& rules) {
+  WeightsWriter weights(model, rules);
   fs::create_directories(path);
   const int64_t bytes = weights.write(path);
   write_config(model, weights.packed(), path);

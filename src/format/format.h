@@ -28,6 +28,7 @@ struct FormatOptions {
   int64_t tensor_parallel = 1;  // folder: groups must survive a split over this many GPUs
   int64_t split_bytes = 0;      // folder and GGUF: the most in one shard; 0 for the format's default
   std::string pre_tokenizer;    // GGUF: overrides tokenizer.ggml.pre
+  bool zero_points = false;     // folder: groups have them, wherever the runtimes read them
 };
 
 /// A kind of output: the grids that it holds, what they cost there, and how to write it.

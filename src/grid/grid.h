@@ -73,8 +73,10 @@ struct ScaleSearch {
   bool signed_scales = true;  // where the format allows either sign
 };
 
-/// The grid that users or stored files call `name`, in any case. Refuses an unknown one with the nearest match.
-/// `float_type` is that of the model, which the scales of the int grids have.
+/// The grid that users or stored files call `name`, in any case; null if there is none. `float_type` is that of the
+/// model, which the scales of the int grids have.
+GridPtr known_grid(const std::string& name, at::ScalarType float_type = at::kFloat, const ScaleSearch& search = {});
+/// Refuses an unknown one, with the nearest match.
 GridPtr find_grid(const std::string& name, at::ScalarType float_type = at::kFloat, const ScaleSearch& search = {});
 
 }  // namespace chmc

@@ -27,6 +27,7 @@ GroupRule rule_of(const GroupLayout& layout, const ScaleSearch& search) {
       .highest = has_table ? layout.table.back() : static_cast<float>(layout.lowest + layout.levels - 1),
       .has_table = has_table,
       .offsets = layout.offsets,
+      .whole_offsets = layout.whole_offsets,
       .scale_type = scale_type_of(layout.scale_type),
       .least_multiple = static_cast<float>(layout.least_multiple),
       .most_multiple = static_cast<float>(layout.most_multiple),

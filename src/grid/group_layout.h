@@ -14,6 +14,7 @@ struct GroupLayout {
   int lowest = -8;               // level(code) = lowest + code
   std::span<const float> table;  // if not empty, level(code) = table[code]: 16 rising values
   bool offsets = false;
+  bool whole_offsets = false;             // each offset is its scale times a code: a zero point
   bool short_last_group = false;          // rows need not be whole groups
   at::ScalarType scale_type = at::kHalf;  // of scales and offsets, or with superblocks of their units
 
@@ -46,6 +47,7 @@ class GroupGrid : public Grid {
   std::unique_ptr<Rounder> start(const RoundingTask& task) const override;
 
   const GroupLayout& layout() const { return layout_; }
+  const ScaleSearch& search() const { return search_; }
   virtual Encoded pack(const GroupCodes& rounded) const = 0;
 
  private:

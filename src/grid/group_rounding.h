@@ -27,6 +27,7 @@ struct GroupRule {
   bool has_table;
   float table[kTableLevels];  // NOLINT(modernize-avoid-c-arrays): device code
   bool offsets;
+  bool whole_offsets;
   ScaleType scale_type;
   float least_multiple;
   float most_multiple;
@@ -128,8 +129,9 @@ CHMC_INLINE Scaling candidate_scaling(const GroupRule& rule, const GroupRange& r
   const float side = rule.candidates > 64 && index % 2 == 1 ? -1 : 1;
   const float symmetric = rule.signed_scales ? side * peak / rule.lowest : 2 * fabsf(peak) / steps;
 
-  const float least = range.scale_unit > 0 && range.least > 0 ? 0 : range.least;  // Such offsets have one sign.
-  const float width = range.most - least;
+  // Offsets in units have one sign, and a zero point is one of the levels.
+  const float least = (range.scale_unit > 0 || rule.whole_offsets) && range.least > 0 ? 0 : range.least;
+  const float width = (rule.whole_offsets && range.most < 0 ? 0 : range.most) - least;
   const float scale =
       storable(rule, share * (rule.offsets ? width / steps : symmetric), range.scale_unit, rule.least_multiple);
 
@@ -138,7 +140,8 @@ CHMC_INLINE Scaling candidate_scaling(const GroupRule& rule, const GroupRange& r
   const float centre = least + (width / 2) + ((turns - rintf(turns)) * (scale + (fabsf(1 - share) * width / 2)));
   // The plain candidate starts at the least weight: beside an outlier, the scale's own rounding would move the rest.
   const float start = index == 0 && range.scale_unit == 0 ? least : centre - (scale * steps / 2);
-  const float offset = storable(rule, -start, range.offset_unit, 0);
+  const float zero_point = clamped(rintf(-start * reciprocal(scale)), 0, steps);
+  const float offset = rule.whole_offsets ? zero_point * scale : storable(rule, -start, range.offset_unit, 0);
   return {.scale = scale, .offset = rule.offsets ? offset : 0};
 }
 

@@ -3,12 +3,20 @@
 #include "solver/solver.h"
 
 namespace chmc {
+namespace {
+
+/// A model that runs in fp16 may come close to its limit on any token, also on one that calibration lacks.
+Tensor safe_for(const Model& model, const Tensor& scales) {
+  return model.float_type == at::kHalf ? never_amplifying(scales) : scales;
+}
+
+}  // namespace
 
 FoldedNorm fold_into_norm(const Model& model, const ModuleSpec& norm, const Tensor& scales) {
   const double shift = model.architecture.norm == NormKind::kRmsPlusOne ? 1 : 0;
   const Tensor weight = model.read(norm.weight);
   const Tensor bias = norm.bias ? model.read(*norm.bias) : Tensor();
-  const Tensor wanted = scales.cpu();
+  const Tensor wanted = safe_for(model, scales).cpu();
   const Tensor gain = weight.to(at::kFloat) + shift;
   const Tensor folded = ((gain / wanted) - shift).to(weight.scalar_type());
   const Tensor reached = gain / (folded.to(at::kFloat) + shift);
@@ -27,7 +35,7 @@ std::optional<size_t> branch_feeder(const Sublayer& sublayer, size_t branch) {
   return ((branch + 1) * (sublayer.inputs.size() / sublayer.outputs.size())) - 1;
 }
 
-BranchFold fold_into_branch(const Sublayer& sublayer, size_t branch, const Tensor& pivots) {
+BranchFold fold_into_branch(const Model& model, const Sublayer& sublayer, size_t branch, const Tensor& pivots) {
   const Architecture& architecture = *sublayer.architecture;
   // The output layer's columns as [feeding head, heads that share it, width].
   const std::vector<int64_t> layout =
@@ -35,7 +43,8 @@ BranchFold fold_into_branch(const Sublayer& sublayer, size_t branch, const Tenso
           ? std::vector<int64_t>{architecture.key_value_heads, -1, architecture.head_width}
           : std::vector<int64_t>{1, 1, -1};
   const Tensor spread = column_spread({sublayer.outputs[branch].weight()}).view(layout);
-  const Tensor scales = balancing_scales(pivots.view(layout).sum(1, /*keepdim=*/true), spread.sum(1, /*keepdim=*/true));
+  const Tensor scales =
+      safe_for(model, balancing_scales(pivots.view(layout).sum(1, /*keepdim=*/true), spread.sum(1, /*keepdim=*/true)));
   const Tensor rows =
       at::ones({sublayer.inputs[branch_feeder(sublayer, branch).value_or(0)].outputs()}, scales.options());
   rows.slice(0, -scales.numel()).div_(scales.flatten());

@@ -24,7 +24,7 @@ struct BranchFold {
 };
 
 /// The balancing scales for one output layer, given its pivots. Heads that share a value head share them.
-BranchFold fold_into_branch(const Sublayer& sublayer, size_t branch, const Tensor& pivots);
+BranchFold fold_into_branch(const Model& model, const Sublayer& sublayer, size_t branch, const Tensor& pivots);
 
 /// The index of that input layer; nothing where the activation does not commute with scaling.
 std::optional<size_t> branch_feeder(const Sublayer& sublayer, size_t branch);

@@ -10,10 +10,11 @@
 #include "base/progress.h"
 #include "base/runtime.h"
 #include "base/workers.h"
+#include "calibration/probe.h"
 #include "calibration/sampler.h"
+#include "calibration/sealed.h"
 #include "calibration/spread.h"
 #include "format/open.h"
-#include "format/safetensors.h"
 #include "model/finite.h"
 #include "model/tokens.h"
 #include "pipeline/needs.h"
@@ -21,18 +22,11 @@
 namespace chmc {
 namespace {
 
+/// All but the weights.
 Json identify_model(const Job& job) {
   Json files;
-  for (const fs::path& file : job.model.files) {
-    files.push_back(
-        {fs::canonical(file).string(), fs::file_size(file), fs::last_write_time(file).time_since_epoch().count()});
-  }
   for (const auto& [name, contents] : job.model.side_files) files.push_back({name, digest(contents)});
   return {job.model.config, files, version_text(), job.device.str(), uses_fixed_point(job.device)};
-}
-
-std::string token_digest(const Tensor& tokens) {
-  return digest({static_cast<const char*>(tokens.const_data_ptr()), tokens.nbytes()}) + std::to_string(tokens.size(1));
 }
 
 }  // namespace
@@ -40,10 +34,13 @@ std::string token_digest(const Tensor& tokens) {
 Job::Job(QuantizeOptions user_options, FormatKind kind, ModelParts parts)
     : options(std::move(user_options)),
       device(start_runtime(options.runtime)),
-      recipe(load_recipe(options.recipe, options.settings)),
+      recipe(load_recipe(options.recipe, options.settings,
+                         // vLLM's kernels for int8 activations read a folder's scales as unsigned.
+                         {.fold = options.rescale, .signed_scales = kind != FormatKind::kFolder})),
       format(make_format(kind, {.tensor_parallel = options.size.tensor_parallel,
                                 .split_bytes = options.size.split_bytes,
-                                .pre_tokenizer = options.pre_tokenizer})),
+                                .pre_tokenizer = options.pre_tokenizer,
+                                .zero_points = options.size.zero_points.value_or(true)})),
       // Most mistakes can be refused before the weights are downloaded.
       model(open_model(options.model, fs::exists(options.model) ? parts : std::min(parts, ModelParts::kSideFiles))) {
   // A plan can be made from the config alone, but a GGUF file cannot.
@@ -62,13 +59,13 @@ void Job::prepare() {
   if (request.has_flexible()) recipe.two_sided = false;
   if (model.quantized)
     spdlog::warn("{} is already quantized; the original model would give a better result", model.name);
-  check_standard_input(options, workers().count);
+  check_texts(options, workers().count);
   calibration = plan_calibration(model, options.calibration, recipe);
   if (calibration.windows() < workers().count) {
     refuse("{} workers need a calibration window each, and there are {}; raise --samples or start fewer",
            workers().count, calibration.windows());
   }
-  workers().expect_same(json_line({model.config, recipe.keys(), token_digest(calibration.given), calibration.sampled,
+  workers().expect_same(json_line({model.config, recipe.keys(), tensor_digest(calibration.given), calibration.sampled,
                                    options.seed, options.calibration.data_seed.value_or(options.seed),
                                    needs_sensitivities(), options.report, options.report_text.empty()}),
                         "the model's config, the text or the options");
@@ -80,14 +77,18 @@ bool Job::needs_sensitivities() const {
   return recipe.gradient_tokens > 0 && (request.has_choices() || request.rounds_tables() || recipe.two_sided);
 }
 
-void Job::check_weights() const {
+void Job::check_weights() {
   const std::vector<TensorSpec> specs = model.architecture.tensors();
   Progress progress("checking weights", std::ssize(specs));
   std::map<std::string, double> peaks;
+  std::string digests;
   for (const TensorSpec& spec : specs) {
-    peaks[spec.name] = checked_peak(model, spec, model.read(spec));
+    const Tensor values = model.read(spec);
+    peaks[spec.name] = checked_peak(model, spec, values);
+    digests += tensor_digest(values);
     progress.advance();
   }
+  model_identity.push_back(digest(digests));
   workers().expect_same(json_line(peaks), "the model's weights");
   for (const PlanItem& item : request.items) {
     for (const GridPtr& grid : item.choices) {
@@ -98,16 +99,19 @@ void Job::check_weights() const {
   }
 }
 
-Tensor Job::samples(const WorkFolder& work, int64_t sequences, int64_t length, uint64_t seed) const {
+Tensor Job::samples(const WorkFolder& work, int64_t sequences, int64_t length, uint64_t seed,
+                    const std::string& stage) const {
   const fs::path file = work.entry("samples", {model_identity, sequences, length, seed});
-  if (workers().all(fs::exists(file))) return workers().leading(SafetensorsReader(file).read("tokens"));
+  const std::optional<SafetensorsReader> kept = open_sealed(file);
+  if (workers().all(kept.has_value()) && kept) return workers().leading(kept->read("tokens"));
   Tensor tokens = sample_text(model, tokenizer_of(model),
                               {.sequences = sequences,
                                .length = length,
                                .seed = seed,
                                .plan = plan_sampling(model, sequences, length, needs.sampling_memory, device),
-                               .device = device});
-  save_tensors(file, {{"tokens", tokens}});
+                               .device = device,
+                               .stage = stage});
+  save_sealed(file, {{"tokens", tokens}});
   return tokens;
 }
 
@@ -119,33 +123,39 @@ Tensor Job::calibration_tokens(const WorkFolder& work) const {
   return at::cat({calibration.given, at::cat(pieces.chunk(calibration.pieces()), 1).slice(1, 0, calibration.length())});
 }
 
+Tensor Job::held_out_tokens(const WorkFolder& work) const {
+  if (calibration.held_out.defined()) return calibration.held_out;
+  return samples(work, kProbeSequences, std::min(kProbeLength, calibration.length()), ~options.seed,
+                 "sampling held-out text");
+}
+
 std::optional<Sensitivities> Job::sensitivities(const WorkFolder& work, const Tensor& tokens) const {
   if (!needs_sensitivities()) return std::nullopt;
   const Tensor few = thin_out(tokens, recipe.gradient_tokens);
   const SensitivityOptions wanted{
       .tables = request.rounds_tables(), .forecasts = request.has_flexible(), .seed = options.seed, .device = device};
   Json keys = recipe.keys();
-  for (const char* unused : {"grid", "bpw", "first_blocks", "candidates", "signed_scales", "aim"}) keys.erase(unused);
-  const Json depends_on{model_identity, token_digest(few), keys, wanted.tables, wanted.forecasts, wanted.seed};
+  for (const char* unused : {"grid", "bpw", "first_blocks", "candidates", "signed_scales", "aim", "tolerance"})
+    keys.erase(unused);
+  const Json depends_on{model_identity, tensor_digest(few), keys, wanted.tables, wanted.forecasts, wanted.seed};
   return Sensitivities(work.entry("sensitivities", depends_on), model, few, recipe, wanted);
 }
 
 fs::path Job::covariance_folder(const WorkFolder& work, const Tensor& tokens) const {
   constexpr int64_t kDiskShares = 4;
   if (options.work_folder.empty() || recipe.aim > 0) return {};
-  const fs::path folder = work.entry("covariances", {model_identity, token_digest(tokens), recipe.temper_sinks});
+  const fs::path folder = work.entry("covariances", {model_identity, tensor_digest(tokens), recipe.temper_sinks});
   const bool fits = std::cmp_less(kDiskShares * needs.covariance_disk, fs::space(work.scratch()).available);
   return fits || fs::exists(folder) ? folder : fs::path();
 }
 
-Json Job::identity(const Tensor& tokens, const Plan& plan) const {
+Json Job::identity(const Tensor& tokens, const Tensor& held_out, const Plan& plan) const {
   Json matrices;
   for (const PlannedMatrix& matrix : plan.matrices)
     matrices.push_back({describe_layer(matrix).grid, matrix.rank, matrix.bytes});
   workers().expect_same(json_line(matrices), "the planned grids");
-  constexpr int kRunLayout =
-      2;  // Raise it when the files of a run's folder change, so that older ones are not resumed.
-  return {kRunLayout, model_identity, token_digest(tokens), recipe.keys(), options.seed, matrices, plan.flexible_bytes};
+  return {model_identity, tensor_digest(tokens), tensor_digest(held_out), recipe.keys(), options.seed,
+          matrices,       plan.flexible_bytes};
 }
 
 }  // namespace chmc

@@ -31,19 +31,22 @@ struct Job {
   void prepare();
 
   bool needs_sensitivities() const;
-  /// Refuses a tensor that is not finite, or too large for every grid that it may get.
-  void check_weights() const;
+  /// Refuses a tensor that is not finite, or too large for every grid that it may get. Completes model_identity.
+  void check_weights();
 
   /// [windows, length]: the given windows and the sampled ones.
   Tensor calibration_tokens(const WorkFolder& work) const;
+  /// A few short sequences that are no part of those.
+  Tensor held_out_tokens(const WorkFolder& work) const;
   /// The original model's own text, from the work folder if it is there.
-  Tensor samples(const WorkFolder& work, int64_t sequences, int64_t length, uint64_t seed) const;
+  Tensor samples(const WorkFolder& work, int64_t sequences, int64_t length, uint64_t seed,
+                 const std::string& stage = "sampling text") const;
   std::optional<Sensitivities> sensitivities(const WorkFolder& work, const Tensor& tokens) const;
   /// Where the covariances are kept for other runs. Empty without a work folder of the user's, if they depend on the
   /// rounding, or if they would crowd the disk.
   fs::path covariance_folder(const WorkFolder& work, const Tensor& tokens) const;
   /// All that the output's bytes depend on.
-  Json identity(const Tensor& tokens, const Plan& plan) const;
+  Json identity(const Tensor& tokens, const Tensor& held_out, const Plan& plan) const;
 
   QuantizeOptions options;
   at::Device device;
@@ -53,7 +56,7 @@ struct Job {
   PlanRequest request;
   CalibrationPlan calibration;
   Needs needs;
-  Json model_identity;  // its files, and the arithmetic that reads them
+  Json model_identity;  // its contents, and the build and arithmetic that read them
 };
 
 /// The held-out samples of the closing report.

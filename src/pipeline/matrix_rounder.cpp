@@ -9,16 +9,6 @@
 
 namespace chmc {
 
-MatrixRounder::MatrixRounder(const Plan& plan, const Recipe& recipe, const Sensitivities* sensitivities,
-                             const TensorStore& store, uint64_t seed, const Json& accounts)
-    : plan_(plan),
-      recipe_(recipe),
-      sensitivities_(sensitivities),
-      store_(store),
-      seed_(seed),
-      rate_control_(plan, accounts.is_null() ? Json::object() : accounts.at("rates")),
-      outcomes_(accounts.is_null() ? Json::object() : accounts.at("outcomes")) {}
-
 std::vector<int64_t> MatrixRounder::groups_of(const std::vector<TensorSpec>& matrices) const {
   std::vector<int64_t> groups;
   for (const TensorSpec& matrix : matrices) {
@@ -54,19 +44,16 @@ void MatrixRounder::share_out(const std::vector<TensorSpec>& matrices, const std
 void MatrixRounder::share(const TensorSpec& matrix, int from) {
   if (workers().count == 1) return;
   store_.share(matrix, from);
-  const Json own{{"outcome", outcomes_.value(matrix.name, Json())},
-                 {"rate", rate_control_.history().value(matrix.name, Json())}};
-  const Json told = Json::parse(workers().broadcast(own.dump(), from));
-  if (workers().rank == from) return;
-  outcomes_[matrix.name] = told.at("outcome");
-  if (plan_.at(matrix).flexible) rate_control_.adopt(plan_.at(matrix), told.at("rate"));
+  const Json told = Json::parse(workers().broadcast(account_of(matrix).dump(), from));
+  if (workers().rank != from) adopt(matrix, told);
 }
 
 void MatrixRounder::round(const MatrixJob& job, const Solver& solver, const InputStatistics& input) {
   const PlannedMatrix& planned = plan_.at(job.spec);
   const Tensor gradients = sensitivities_ != nullptr ? sensitivities_->gradients(job.spec)
                                                      : at::ones({job.spec.rows()}, job.weights.options());
-  Metric rows = row_metric(gradients, recipe_.row_shrinkage, !planned.grid->tiling().rows_in_order);
+  Metric rows = row_metric(job.one_sided && gradients.dim() == 2 ? gradients.diagonal() : gradients,
+                           recipe_.row_shrinkage, !planned.grid->tiling().rows_in_order);
   const double signal =
       to_number(job.weights.square().mv(input.covariance.diagonal()).dot(rows.unordered(rows.pivots))) / 2;
   Tensor weights = job.column_scales.defined() ? job.weights * job.column_scales : job.weights;
@@ -84,7 +71,25 @@ void MatrixRounder::round(const MatrixJob& job, const Solver& solver, const Inpu
                               {"tokens", input.tokens}};
 }
 
-Json MatrixRounder::accounts() const { return {{"rates", rate_control_.history()}, {"outcomes", outcomes_}}; }
+Json MatrixRounder::account_of(const TensorSpec& spec) const {
+  if (!outcomes_.contains(spec.name)) return {};
+  return {{"outcome", outcomes_[spec.name]}, {"rate", rate_control_.history().value(spec.name, Json())}};
+}
+
+void MatrixRounder::adopt(const TensorSpec& spec, const Json& account) {
+  if (account.is_null()) return;
+  outcomes_[spec.name] = account.at("outcome");
+  if (plan_.at(spec).flexible) rate_control_.adopt(plan_.at(spec), account.at("rate"));
+}
+
+void MatrixRounder::retract(const TensorSpec& spec) {
+  store_.forget(spec);
+  if (outcomes_.erase(spec.name) > 0 && plan_.at(spec).flexible) rate_control_.retract(plan_.at(spec));
+}
+
+double MatrixRounder::expected_error(const TensorSpec& matrix) const {
+  return outcomes_.contains(matrix.name) ? outcomes_[matrix.name].at("error").get<double>() : 0;
+}
 
 std::vector<Layer> MatrixRounder::layers() const {
   std::vector<Layer> layers;

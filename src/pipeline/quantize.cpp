@@ -24,10 +24,11 @@ std::vector<fs::path> input_paths(const QuantizeOptions& options) {
 }
 
 /// Each worker has its own, whether or not they share a disk.
-fs::path work_path_of(const QuantizeOptions& options, const fs::path& output) {
-  const std::string worker = fmt::format("worker-{}-of-{}", workers().rank, workers().count);
-  if (options.work_folder.empty()) return output.string() + (workers().count > 1 ? "." + worker : ".work");
-  return workers().count > 1 ? fs::path(options.work_folder) / worker : fs::path(options.work_folder);
+fs::path work_path_of(const QuantizeOptions& options, const Destination& destination) {
+  const std::string share = fmt::format("-{}-of-{}", workers().rank, workers().count);
+  if (options.work_folder.empty())
+    return destination.default_work_path().string() + (workers().count > 1 ? "er" + share : "");
+  return workers().count > 1 ? fs::path(options.work_folder) / ("worker" + share) : fs::path(options.work_folder);
 }
 
 /// A job with its output's place, and everything checked that needs no weights.
@@ -36,7 +37,7 @@ struct CheckedRun {
       // The first look at the output comes before any download.
       : job(options, format_kind(Destination(options.output, options.force, input_paths(options)).path()), parts),
         destination(options.output, options.force, paths_of(job.model, options.model)),
-        work_path(work_path_of(options, destination.path())) {
+        work_path(work_path_of(options, destination)) {
     job.prepare();
     if (workers().leads() && options.report && !options.report_text.empty()) {
       report_windows = report_text_windows(job.model, options);
@@ -61,8 +62,9 @@ Plan measured_plan(const Job& job, const std::optional<Sensitivities>& sensitivi
   return make_plan(job.request, sensitivities ? sensitivities->summaries() : SensitivityMap());
 }
 
+Json brief(const std::string& text) { return Json::parse(json_line(text.substr(0, 100))); }
+
 Json record_of(const Job& job, const Sizes& sizes) {
-  const auto brief = [](const std::string& text) { return Json::parse(json_line(text.substr(0, 100))); };
   return {{"source", brief(job.model.name)},
           {"recipe", brief(job.recipe.name)},
           {"settings", job.recipe.keys()},
@@ -72,6 +74,21 @@ Json record_of(const Job& job, const Sizes& sizes) {
                                       job.calibration.sampled, job.calibration.length())}};
 }
 
+/// A figure means little without its text. That is named without its folder, which may be private.
+Json record_of(const QuantizeResult& result) {
+  const Evaluation report = result.report.value_or(Evaluation());
+  const Estimate kl = report.comparison.value_or(Comparison()).kl;
+  return {
+      {"kl", kl.value}, {"kl_error", kl.error}, {"kl_tokens", report.tokens}, {"kl_text", brief(result.report_text)}};
+}
+
+std::string report_text_name(const std::string& file) {
+  if (file.empty()) return "text sampled from the original model";
+  if (file == "-") return "standard input";
+  const fs::path path = (fs::absolute(file) / "").lexically_normal();
+  return path.parent_path().filename().string();
+}
+
 std::vector<Window> report_windows(const CheckedRun& run, const WorkFolder& work) {
   const Job& job = run.job;
   if (!job.options.report || !job.options.report_text.empty()) return run.report_windows;
@@ -79,17 +96,19 @@ std::vector<Window> report_windows(const CheckedRun& run, const WorkFolder& work
   return whole_windows(job.samples(work, kReportSequences, length, (2 * job.options.seed) + 1));
 }
 
-QuantizeResult run_in(const CheckedRun& run, const WorkFolder& work) {
+QuantizeResult run_in(const CheckedRun& run, WorkFolder& work) {
   const Job& job = run.job;
   const Tensor tokens = job.calibration_tokens(work);
+  const Tensor held_out = job.held_out_tokens(work);
   const std::optional<Sensitivities> sensitivities = job.sensitivities(work, tokens);
   const Plan plan = measured_plan(job, sensitivities);
-  const fs::path run_folder = work.run_folder(job.identity(tokens, plan));
-  const TensorStore store(run_folder, job.model);
+  const fs::path run_folder = work.run_folder(job.identity(tokens, held_out, plan));
+  TensorStore store(run_folder, job.model);
   const std::vector<Layer> layers = round_model({.job = job,
                                                  .plan = plan,
                                                  .sensitivities = sensitivities ? &*sensitivities : nullptr,
                                                  .tokens = tokens,
+                                                 .held_out = held_out,
                                                  .run_folder = run_folder,
                                                  .scratch = work.scratch(),
                                                  .covariances = job.covariance_folder(work, tokens)},
@@ -104,7 +123,8 @@ QuantizeResult run_in(const CheckedRun& run, const WorkFolder& work) {
       run.destination.write(*job.format, store.stored(record), [&](const fs::path& staged) {
         if (!job.options.report) return;
         result.report = score(open_model(staged.string()), &job.model, windows, job.device);
-        record["kl"] = result.report->comparison.value_or(Comparison()).kl.value;
+        result.report_text = report_text_name(job.options.report_text);
+        record.update(record_of(result));
         job.format->annotate(store.stored(record), staged);
       });
   result.output = written.path.string();
@@ -123,21 +143,17 @@ FormatKind named_format(const std::string& name, const QuantizeOptions& options)
 
 QuantizeResult quantize_as_worker(const QuantizeOptions& options) {
   const auto start = std::chrono::steady_clock::now();
-  const CheckedRun run(options, ModelParts::kEverything);
+  CheckedRun run(options, ModelParts::kEverything);
   run.job.check_weights();
-  const WorkFolder work(run.work_path);
-  const bool keep_reusable = !options.work_folder.empty();
+  WorkFolder work(run.work_path);
   try {
     QuantizeResult result = run_in(run, work);
     workers().meet();  // All keep their progress until the output is in place.
-    work.clear(keep_reusable);
+    work.clear(/*keep_reusable=*/!options.work_folder.empty());
     result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return result;
   } catch (const Interrupted&) {
     spdlog::info("the same command goes on from what is saved in {}", run.work_path.string());
-    throw;
-  } catch (const InputError&) {
-    if (!fs::exists(run.destination.path())) work.clear(keep_reusable);  // A rerun would only fail again.
     throw;
   }
 }

@@ -12,12 +12,13 @@ struct PassInputs {
   const Plan& plan;
   const Sensitivities* sensitivities;  // null if there are none
   Tensor tokens;                       // [windows, length]
+  Tensor held_out;                     // [sequences, length]: other tokens, on which each step is checked
   fs::path run_folder;                 // of the store; an earlier run's progress in it is taken up
   fs::path scratch;
   fs::path covariances;  // where they are kept for other runs; empty if they are not
 };
 
 /// Rounds the whole model into `store`, a sublayer at a time. Returns one layer for each matrix of the plan.
-std::vector<Layer> round_model(const PassInputs& inputs, const TensorStore& store);
+std::vector<Layer> round_model(const PassInputs& inputs, TensorStore& store);
 
 }  // namespace chmc

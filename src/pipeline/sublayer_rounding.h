@@ -1,14 +1,23 @@
 #pragma once
 
+#include "calibration/probe.h"
 #include "calibration/streams.h"
 #include "pipeline/matrix_rounder.h"
 
 namespace chmc {
 
-/// Rounds the matrices of one sublayer, and moves the streams past it.
-///
-/// The streams stay in the original model's terms: they run on each stored matrix with its folded scales divided out
-/// again, which computes the same as the stored model does.
-void round_sublayer(const Model& model, size_t index, at::Device device, Streams& streams, MatrixRounder& rounder);
+/// What goes from one sublayer to the next.
+struct Pass {
+  const Model& original;
+  const Model& stored;  // reads through the rounder's store
+  at::Device device;
+  Streams& streams;
+  Probe& probe;
+  MatrixRounder& rounder;
+};
+
+/// Rounds the matrices of one sublayer, and moves the streams past it. If the probe finds it far worse than its sweeps
+/// expected, it is rounded again more cautiously, and the better of the two is kept.
+void round_sublayer(const Pass& pass, size_t index);
 
 }  // namespace chmc

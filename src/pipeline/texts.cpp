@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/check.h"
+#include "calibration/probe.h"
 #include "calibration/spread.h"
 #include "model/tokens.h"
 #include "text/corpus.h"
@@ -44,18 +45,19 @@ std::vector<std::string> all_text_paths(const QuantizeOptions& options) {
 
 bool has_pipe(const std::vector<std::string>& paths) { return std::ranges::any_of(paths, is_read_once); }
 
-Tensor given_windows(const Model& model, const CalibrationOptions& options, int64_t count, int64_t length) {
+void read_given(const Model& model, const CalibrationOptions& options, int64_t count, CalibrationPlan& plan) {
   const std::vector<std::string> paths = calibration_paths(options);
-  SpreadText text(count, length);
+  SpreadText text(count, plan.length());
   // The field has been checked against all of the job's texts, except those that can be read only once.
   stream_corpus({.paths = paths, .field = options.field, .field_fits_another = !has_pipe(paths)}, model.side_files,
                 [&](std::string_view piece) {
                   text.add(piece);
                   return true;
                 });
-  Tensor windows = text.windows(model, options.data_seed);
-  if (windows.size(0) == 0) refuse("the calibration text {} is too short; it needs at least 2 tokens", paths.front());
-  return windows;
+  plan.given = text.windows(model, options.data_seed);
+  if (plan.given.size(0) == 0)
+    refuse("the calibration text {} is too short; it needs at least 2 tokens", paths.front());
+  plan.held_out = text.held_out(model, plan.given, kProbeSequences, std::min(kProbeLength, plan.length()));
 }
 
 }  // namespace
@@ -82,7 +84,7 @@ CalibrationPlan plan_calibration(const Model& model, const CalibrationOptions& o
     tokenizer_of(model);  // Sampling needs one, and would find that out only after the download.
     plan.sampled += count;
   } else {
-    plan.given = given_windows(model, options, count, length);
+    read_given(model, options, count, plan);
     if (plan.given.numel() < count * length) {
       spdlog::warn("the calibration text fills only {} of the {} tokens asked for", plan.given.numel(), count * length);
     }
@@ -94,7 +96,7 @@ CalibrationPlan plan_calibration(const Model& model, const CalibrationOptions& o
   return plan;
 }
 
-void check_standard_input(const QuantizeOptions& options, int workers) {
+void check_texts(const QuantizeOptions& options, int workers) {
   const std::vector<std::string> texts = all_text_paths(options);
   if (std::ranges::count(texts, "-") > 1) refuse("standard input can serve only one text");
   if (workers > 1 && std::ranges::count(calibration_paths(options.calibration), "-") > 0) {

@@ -14,6 +14,7 @@ namespace chmc {
 struct CalibrationPlan {
   Tensor given;  // [windows, length]; no rows without a text
   int64_t sampled = 0;
+  Tensor held_out;  // the probe's tokens, from the same text; undefined without one
 
   int64_t length() const { return given.size(1); }
   int64_t windows() const { return given.size(0) + sampled; }
@@ -28,7 +29,7 @@ CalibrationPlan plan_calibration(const Model& model, const CalibrationOptions& o
 
 /// Refuses to read standard input twice or on several workers, and a field that fits none of the texts.
 /// It comes before plan_calibration().
-void check_standard_input(const QuantizeOptions& options, int workers);
+void check_texts(const QuantizeOptions& options, int workers);
 
 /// The start of options.report_text, for the closing report.
 std::vector<Window> report_text_windows(const Model& model, const QuantizeOptions& options);

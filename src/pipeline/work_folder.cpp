@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include <regex>
 #include <utility>
@@ -38,32 +37,30 @@ fs::path WorkFolder::entry(std::string_view kind, const Json& depends_on) const 
   return path_ / fmt::format("chmc-{}-{}", kind, digest(json_line(depends_on)));
 }
 
-fs::path WorkFolder::run_folder(const Json& depends_on) const {
-  fs::path folder = entry("run", depends_on);
-  if (remove_entries("chmc-run-", folder) > 0) {
-    spdlog::warn("the model, the text or the options have changed since the unfinished run, so it starts afresh");
+fs::path WorkFolder::run_folder(const Json& depends_on) {
+  run_folder_ = entry("run", depends_on);
+  if (!fs::exists(run_folder_) && !entries("chmc-run-").empty()) {
+    spdlog::warn("the unfinished work in {} is for another model, text, build or options, so this run starts afresh",
+                 path_.string());
   }
-  fs::create_directory(folder);
-  return folder;
+  fs::create_directory(run_folder_);
+  return run_folder_;
 }
 
-void WorkFolder::clear(bool keep_reusable) const { remove_entries(keep_reusable ? "chmc-run-" : "chmc-"); }
+void WorkFolder::clear(bool keep_reusable) const {
+  for (const fs::path& path : entries("chmc-")) {
+    if (!keep_reusable || path == run_folder_) fs::remove_all(path);
+  }
+}
 
-int WorkFolder::remove_entries(std::string_view prefix, const fs::path& spared) const {
+std::vector<fs::path> WorkFolder::entries(std::string_view prefix) const {
   static const std::regex ours(R"(chmc-[a-z]+-[0-9a-f]{32}(\.[0-9]+\.unfinished)?)");
-  int removed = 0;
-  for (const fs::path& path : std::vector<fs::path>(fs::directory_iterator(path_), {})) {
+  std::vector<fs::path> paths(fs::directory_iterator(path_), {});
+  std::erase_if(paths, [&](const fs::path& path) {
     const std::string name = path.filename().string();
-    if (path == spared || !name.starts_with(prefix) || !std::regex_match(name, ours)) continue;
-    fs::remove_all(path);
-    ++removed;
-  }
-  return removed;
-}
-
-std::string digest(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+    return !name.starts_with(prefix) || !std::regex_match(name, ours);
+  });
+  return paths;
 }
 
 }  // namespace chmc

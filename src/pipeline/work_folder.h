@@ -2,7 +2,9 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "base/digest.h"
 #include "base/files.h"
 #include "base/json.h"
 
@@ -19,23 +21,21 @@ class WorkFolder {
 
   /// The path of something that other runs may reuse.
   fs::path entry(std::string_view kind, const Json& depends_on) const;
-  /// The folder of this run's own progress. That of any other run is discarded.
-  fs::path run_folder(const Json& depends_on) const;
+  /// The folder of this run's own progress. That of other runs stays, in case their command comes back.
+  fs::path run_folder(const Json& depends_on);
   /// An empty folder that does not outlive the run.
   fs::path scratch() const { return path_ / "chmc-scratch"; }
 
-  /// Removes the run's folder and, unless they are to be kept, the reusable entries.
+  /// Removes this run's folder and, unless they are to be kept for other runs, all other entries.
   void clear(bool keep_reusable) const;
 
  private:
-  /// Those whose names start so, but for `spared`. Returns how many.
-  int remove_entries(std::string_view prefix, const fs::path& spared = {}) const;
+  /// Those whose names start so.
+  std::vector<fs::path> entries(std::string_view prefix) const;
 
   fs::path path_;
+  fs::path run_folder_;
   int lock_ = -1;
 };
-
-/// 32 hexadecimal digits.
-std::string digest(std::string_view bytes);
 
 }  // namespace chmc

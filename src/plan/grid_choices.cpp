@@ -12,6 +12,8 @@
 #include "base/suggest.h"
 #include "format/gguf_presets.h"
 #include "format/scale_type.h"
+#include "grid/ggml_grid.h"
+#include "grid/int_grid.h"
 
 namespace chmc {
 namespace {
@@ -24,6 +26,7 @@ class Chooser {
   std::vector<GridPtr> menu(const TensorSpec& spec) {
     std::vector<GridPtr> grids;
     for (const std::string& name : format_.menu(model_.architecture, spec)) grids.push_back(find(name));
+    if (grids.empty() && spec.expert >= 0 && kind_ == FormatKind::kFolder) return ungrouped_experts(spec);
     if (grids.empty())
       note(fmt::format("rows of {} weights fit no grid of this format, and stay dense", spec.columns()),
            spec.block >= 0);
@@ -32,10 +35,7 @@ class Chooser {
 
   /// That grid, or in GGUF the nearest that fits.
   std::vector<GridPtr> only(const std::string& name, const TensorSpec& spec) {
-    GridPtr grid = find(name);
-    if (!format_.holds(grid->name()))
-      refuse("this format cannot hold the grid {}; a .gguf file holds llama.cpp's types, and a .chmc file every grid",
-             grid->name());
+    GridPtr grid = held(name, spec);
     if (kind_ == FormatKind::kGguf) {
       const std::string fitting = gguf_fallback_type(grid->name(), spec.columns());
       note(fmt::format("rows of {} weights do not fit {}, and are {}", spec.columns(), grid->name(),
@@ -52,26 +52,24 @@ class Chooser {
              spec.module(), spec.columns(), shards(spec) > 1 ? fmt::format(" over {} GPUs", shards(spec)) : "",
              groups.empty() ? "0 (whole rows)" : fmt::format("{} and 0 (whole rows)", fmt::join(groups, ", ")));
     }
-    const std::vector<std::string> fast = format_.menu(model_.architecture, spec);
+    const std::vector<std::string> fast = usual_grids(spec);
     if (kind_ == FormatKind::kFolder && spec.block < 0 && fast.empty())
       refuse("a folder cannot hold {} rounded", spec.module());
-    note(fmt::format("transformers loads {}, but vLLM has no fast kernel for it", grid->name()),
-         kind_ == FormatKind::kFolder && std::ranges::find(fast, grid->name()) == fast.end());
+    note(fmt::format("transformers loads {}{}, but vLLM's common kernels do not", spec.expert >= 0 ? "experts on " : "",
+                     grid->name()),
+         kind_ == FormatKind::kFolder && std::ranges::count(fast, grid->name()) == 0);
     return {grid};
   }
 
-  /// The grid that is asked for everywhere; empty if the plan is to choose.
-  std::string named_grid() {
+  /// Whether the options or the recipe name one grid for all block matrices.
+  bool names_grid() const { return size_.bits || !size_.type.empty() || !recipe_.grid.empty(); }
+
+  std::string named_grid(const TensorSpec& spec) {
     if (!size_.bits) return size_.type.empty() ? recipe_.grid : size_.type;
-    const auto name = [&](int64_t group) {
-      return group > 0 ? fmt::format("int{}-g{}", *size_.bits, group) : fmt::format("int{}-row", *size_.bits);
-    };
     if (*size_.bits < 2 || *size_.bits > 8) refuse("--bits must be from 2 to 8");
-    if (size_.group) return name(*size_.group);
-    for (const int64_t group : {128, 64, 32}) {
-      if (fits_all(name(group))) return name(group);
-    }
-    return name(0);
+    const int64_t group = size_.group ? *size_.group : default_group(spec);
+    return fmt::format("int{}-{}{}", *size_.bits, group > 0 ? fmt::format("g{}", group) : "row",
+                       size_.zero_points == true && spec.expert < 0 ? kZeroPointSuffix : "");
   }
 
   /// Where the budget does not cover the embedding and the head, GGUF has them at 6 to 8 bits.
@@ -88,6 +86,68 @@ class Chooser {
     return grid;
   }
 
+  /// The format's menu, with the symmetric twins of grids that have zero points.
+  std::vector<std::string> usual_grids(const TensorSpec& spec) const {
+    std::vector<std::string> names;
+    for (const std::string& name : format_.menu(model_.architecture, spec)) {
+      if (name.ends_with(kZeroPointSuffix)) names.push_back(name.substr(0, name.size() - kZeroPointSuffix.size()));
+      names.push_back(name);
+    }
+    return names;
+  }
+
+  /// Refuses a grid that this format does not have, with those that it has.
+  GridPtr held(const std::string& name, const TensorSpec& spec) {
+    if (!grids_.contains(name) && !known_grid(name)) {
+      constexpr size_t kMostSlips = 2;
+      const std::vector<std::string> menu = usual_grids(spec);
+      const auto slips = [&](const std::string& other) {
+        return edit_distance(lower_case(name.substr(0, 40)), lower_case(other));
+      };
+      const auto nearest = std::ranges::min_element(menu, {}, slips);
+      const bool is_near = nearest != menu.end() && slips(*nearest) <= kMostSlips;
+      refuse("unknown type or grid '{:.40}'; {}{}", name, is_near ? fmt::format("did you mean '{}'? ", *nearest) : "",
+             grids_taken());
+    }
+    GridPtr grid = find(name);
+    if (!format_.holds(grid->name())) refuse("this format cannot hold the grid {}; {}", grid->name(), grids_taken());
+    if (grid->name().ends_with(kZeroPointSuffix)) {
+      if (kind_ != FormatKind::kFolder || size_.zero_points == false)
+        refuse("the grid {} is only for folders with zero points", grid->name());
+      if (spec.expert >= 0) refuse("transformers reads no zero points for experts, so they cannot be {}", grid->name());
+    }
+    return grid;
+  }
+
+  std::string grids_taken() const {
+    const std::string types = fmt::format("{}", fmt::join(ggml_grid_names(), ", "));
+    if (kind_ == FormatKind::kGguf) return "a .gguf file takes " + types;
+    if (kind_ == FormatKind::kChmc) {
+      return "a .chmc file takes --bpw, --size, or a grid such as trellis, int4-g64, int8-row, column4-g128, " + types;
+    }
+    return "a folder takes integer weights of 2 to 8 bits: --bits 4 (W4A16), --bits 8 (W8A16), --bpw, or a grid such "
+           "as int4-g64, int4-g128 or int8-row; llama.cpp's types need a .gguf file";
+  }
+
+  /// The widest that fits every layer, or else whole rows; but experts keep groups where they can.
+  int64_t default_group(const TensorSpec& spec) {
+    for (const int64_t group : {128, 64, 32}) {
+      if (fits_all(fmt::format("int4-g{}", group))) return group;
+    }
+    if (spec.expert < 0 || kind_ != FormatKind::kFolder) return 0;
+    return menu(spec).front()->tiling().group;
+  }
+
+  std::vector<GridPtr> ungrouped_experts(const TensorSpec& spec) {
+    if (size_.tensor_parallel > 1) {
+      refuse(
+          "vLLM needs experts in groups of 32 or more, and none divides their share on each of {} GPUs; lower "
+          "--tensor-parallel",
+          size_.tensor_parallel);
+    }
+    return {only("int4-row", spec).front(), only("int8-row", spec).front()};
+  }
+
   /// Tensor parallelism cuts the rows of the layers that write to the stream.
   int64_t shards(const TensorSpec& spec) const {
     return spec.role == Role::kAttentionOutput || spec.role == Role::kDown ? size_.tensor_parallel : 1;
@@ -98,9 +158,13 @@ class Chooser {
   }
 
   bool fits_all(const std::string& name) {
-    return std::ranges::all_of(model_.architecture.tensors(), [&](const TensorSpec& spec) {
-      return !spec.is_block_matrix() || fits(*find(name), spec);
-    });
+    const auto [known, fresh] = fitting_all_.try_emplace(name);
+    if (fresh) {
+      known->second = std::ranges::all_of(model_.architecture.tensors(), [&](const TensorSpec& spec) {
+        return !spec.is_block_matrix() || fits(*find(name), spec);
+      });
+    }
+    return known->second;
   }
 
   void note(const std::string& message, bool applies) {
@@ -113,6 +177,7 @@ class Chooser {
   const SizeOptions& size_;
   const Recipe& recipe_;
   std::map<std::string, GridPtr> grids_;
+  std::map<std::string, bool> fitting_all_;
   std::set<std::string> noted_;
 };
 
@@ -163,7 +228,7 @@ void check_folder_experts(const std::vector<PlanItem>& items) {
   const auto dense_expert = [](const PlanItem& item) { return item.spec.expert >= 0 && item.choices.empty(); };
   const auto rounded = [](const PlanItem& item) { return !item.choices.empty(); };
   if (std::ranges::any_of(items, dense_expert) && std::ranges::any_of(items, rounded)) {
-    refuse("transformers cannot load dense experts from a quantized folder; use --layer experts=int8-row instead");
+    refuse("transformers cannot load dense experts from a quantized folder; use --layer experts=int8-g32 instead");
   }
 }
 
@@ -172,15 +237,15 @@ void check_folder_experts(const std::vector<PlanItem>& items) {
 void choose_grids(std::vector<PlanItem>& items, const Model& model, FormatKind kind, const Format& format,
                   const SizeOptions& size, const Recipe& recipe) {
   Chooser chooser(model, kind, format, size, recipe);
-  const std::string named = chooser.named_grid();
+  const bool named = chooser.names_grid();
   for (PlanItem& item : items) {
     if (item.spec.block < 0) {
-      const bool planned = item.budgeted && (named.empty() || kind == FormatKind::kGguf);
+      const bool planned = item.budgeted && (!named || kind == FormatKind::kGguf);
       item.choices = planned ? chooser.menu(item.spec) : chooser.unbudgeted_table(item.spec);
     } else if (recipe.first_blocks > 0 && item.spec.block >= recipe.first_blocks) {
       item.budgeted = false;
     } else {
-      item.choices = named.empty() ? chooser.menu(item.spec) : chooser.only(named, item.spec);
+      item.choices = named ? chooser.only(chooser.named_grid(item.spec), item.spec) : chooser.menu(item.spec);
       item.low_rank = recipe.low_rank && kind == FormatKind::kChmc && !item.flexible();
     }
   }

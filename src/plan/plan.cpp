@@ -12,6 +12,9 @@
 namespace chmc {
 namespace {
 
+/// Where the blocks' size is a matter of degree, a larger budget stops here, at the size of Q8_0.
+constexpr double kMostBytesPerWeight = 8.5 / 8;
+
 /// Predicts losses from how each grid does on Gaussian weights.
 class LossModel {
  public:
@@ -91,8 +94,9 @@ void choose_from_menus(const PlanRequest& request, const SensitivityMap& sensiti
 void fill_with_rank(const PlanRequest& request, Plan& plan) {
   double weights = 0;
   for (const PlanItem& item : request.items) weights += item.low_rank ? static_cast<double>(item.spec.count()) : 0;
-  const double bytes_per_weight =
-      static_cast<double>(budget_left(request, plan, [](const PlanItem& item) { return !item.low_rank; })) / weights;
+  const double bytes_per_weight = std::min(
+      kMostBytesPerWeight,
+      static_cast<double>(budget_left(request, plan, [](const PlanItem& item) { return !item.low_rank; })) / weights);
   for (size_t index = 0; index < request.items.size(); ++index) {
     if (!request.items[index].low_rank) continue;
     PlannedMatrix& matrix = plan.matrices[index];
@@ -113,14 +117,36 @@ void fill_with_rank(const PlanRequest& request, Plan& plan) {
   }
 }
 
+/// What the flexible matrices take when those of the blocks are at their most, and the tables lose as little.
+int64_t most_flexible_bytes(const Plan& plan, bool measured) {
+  const auto most_of = [](const PlannedMatrix& matrix) {
+    return static_cast<int64_t>(kMostBytesPerWeight * static_cast<double>(matrix.spec.count()));
+  };
+  Plan blocks;
+  for (const PlannedMatrix& matrix : plan.matrices) {
+    if (!matrix.flexible || matrix.spec.block < 0) continue;
+    blocks.matrices.push_back(matrix);
+    blocks.flexible_bytes += most_of(matrix);
+  }
+  int64_t bytes = blocks.flexible_bytes;
+  for (const PlannedMatrix& matrix : plan.matrices) {
+    if (!matrix.flexible || matrix.spec.block >= 0) continue;
+    bytes += measured && matrix.forecast && !blocks.matrices.empty()
+                 ? static_cast<int64_t>(matrix.forecast->bytes_at(RateControl(blocks).loss_per_weight()))
+                 : most_of(matrix);
+  }
+  return bytes;
+}
+
 void share_among_flexible(const PlanRequest& request, Plan& plan) {
-  plan.flexible_bytes = budget_left(request, plan, [](const PlanItem& item) { return !item.flexible(); });
   double weights = 0;
   bool measured = true;
   for (const PlannedMatrix& matrix : plan.matrices) {
     weights += matrix.flexible ? static_cast<double>(matrix.spec.count()) : 0;
     measured = measured && (!matrix.flexible || matrix.forecast);
   }
+  plan.flexible_bytes = std::min(budget_left(request, plan, [](const PlanItem& item) { return !item.flexible(); }),
+                                 most_flexible_bytes(plan, measured));
   const double loss_per_weight = measured ? RateControl(plan).loss_per_weight() : 0;
   for (PlannedMatrix& matrix : plan.matrices) {
     if (!matrix.flexible) continue;

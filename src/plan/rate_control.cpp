@@ -39,22 +39,19 @@ Swept fill(const PlannedMatrix& matrix, int64_t room, double loss, const std::fu
 
 }  // namespace
 
-RateControl::RateControl(const Plan& plan, Json history)
-    : bytes_left_(plan.flexible_bytes), history_(std::move(history)) {
+RateControl::RateControl(const Plan& plan) : bytes_left_(plan.flexible_bytes) {
   for (const PlannedMatrix& matrix : plan.matrices) {
-    if (!matrix.flexible) continue;
-    waiting_[matrix.spec.name] = &matrix;
-    if (const auto spent = history_.find(matrix.spec.name); spent != history_.end())
-      account(matrix, spent->at(0), spent->at(1));
+    if (matrix.flexible) waiting_[matrix.spec.name] = &matrix;
   }
 }
 
-void RateControl::account(const PlannedMatrix& matrix, int64_t bytes, double forecast) {
-  waiting_.erase(matrix.spec.name);
-  bytes_left_ -= bytes;
+void RateControl::account(const PlannedMatrix& matrix, int sign) {
+  const Json& entry = history_.at(matrix.spec.name);
+  const auto bytes = entry.at(0).get<int64_t>();
+  bytes_left_ -= sign * bytes;
   // Whole numbers add up alike in any order, so a resumed run decides as the first would have.
-  biases_[matrix.spec.role].bytes += static_cast<double>(bytes) - std::round(forecast);
-  biases_[matrix.spec.role].weights += static_cast<double>(matrix.spec.count());
+  biases_[matrix.spec.role].bytes += static_cast<double>(sign * (bytes - std::llround(entry.at(1).get<double>())));
+  biases_[matrix.spec.role].weights += static_cast<double>(sign * matrix.spec.count());
 }
 
 double RateControl::loss_per_weight() const {
@@ -91,7 +88,14 @@ size_t RateControl::most_at_once() const {
 
 void RateControl::adopt(const PlannedMatrix& matrix, const Json& entry) {
   history_[matrix.spec.name] = entry;
-  account(matrix, entry.at(0), entry.at(1));
+  waiting_.erase(matrix.spec.name);
+  account(matrix, 1);
+}
+
+void RateControl::retract(const PlannedMatrix& matrix) {
+  account(matrix, -1);
+  waiting_[matrix.spec.name] = &matrix;
+  history_.erase(matrix.spec.name);
 }
 
 }  // namespace chmc

@@ -13,8 +13,7 @@ namespace chmc {
 /// loss: that at which the forecasts, corrected by how they have fared so far, use up what is left.
 class RateControl {
  public:
-  /// `history` is from an earlier object's history(), to go on from there.
-  explicit RateControl(const Plan& plan, Json history = Json::object());
+  explicit RateControl(const Plan& plan);
 
   double loss_per_weight() const;
 
@@ -25,13 +24,16 @@ class RateControl {
   /// How many matrices workers may round at once, each unaware of the others' sizes. Enough are left to make up for
   /// them, and the last is rounded alone.
   size_t most_at_once() const;
-  /// Counts a matrix that another worker has rounded, from the entry in its history().
+  /// Counts a matrix that another worker or an earlier run has rounded, from the entry in its history().
   void adopt(const PlannedMatrix& matrix, const Json& entry);
+  /// Gives back the bytes of one that is to be rounded again.
+  void retract(const PlannedMatrix& matrix);
 
   const Json& history() const { return history_; }
 
  private:
-  void account(const PlannedMatrix& matrix, int64_t bytes, double forecast);
+  /// `sign` is -1 to undo it.
+  void account(const PlannedMatrix& matrix, int sign);
 
   /// The forecasts' error over the matrices of one role.
   struct Bias {
@@ -42,7 +44,7 @@ class RateControl {
   std::map<std::string, const PlannedMatrix*> waiting_;
   std::map<Role, Bias> biases_;
   int64_t bytes_left_;
-  Json history_;  // by name: [bytes, forecast bytes]
+  Json history_ = Json::object();  // by name: [bytes, forecast bytes]
 };
 
 }  // namespace chmc

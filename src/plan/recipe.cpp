@@ -7,15 +7,19 @@
 #include "base/check.h"
 #include "base/files.h"
 #include "base/suggest.h"
+#include "base/typed.h"
 #include "grid/group_rounding.h"
 
 namespace chmc {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Recipe, grid, bpw, first_blocks, tokens, length, extra_samples, gradient_tokens,
                                    temper_sinks, shrinkage, damping, reorder, feedback, candidates, signed_scales, fold,
-                                   aim, two_sided, row_shrinkage, low_rank, power_iterations, rotate, cone_split)
+                                   aim, two_sided, row_shrinkage, tolerance, low_rank, power_iterations, rotate,
+                                   cone_split)
 
 namespace {
+
+constexpr int64_t kMostRecipeBytes = int64_t{1} << 20;
 
 const std::map<std::string, std::string_view>& built_in_recipes() {
   static const std::map<std::string, std::string_view> recipes{
@@ -41,11 +45,18 @@ const auto& look_up(std::string_view kind, const Map& known, const std::string& 
 
 Json built_in(const std::string& name) { return Json::parse(look_up("recipe", built_in_recipes(), name)); }
 
+/// What a built-in recipe changes of the defaults.
+Json changes_of(const std::string& name) { return lower_case(name) == "default" ? Json::object() : built_in(name); }
+
+const Json& example_of(const std::string& key) {
+  static const Json defaults = built_in("default");
+  return look_up("recipe key", defaults.get_ref<const Json::object_t&>(), key);
+}
+
 /// Sets keys of `recipe`, each to a value of the kind that configs/default.json gives it.
 void overlay(Json& recipe, const Json& changes) {
-  static const Json defaults = built_in("default");
   for (const auto& [key, value] : changes.items()) {
-    const Json& example = look_up("recipe key", defaults.get_ref<const Json::object_t&>(), key);
+    const Json& example = example_of(key);
     const bool whole = value.is_number() && std::fmod(value.get<double>(), 1) == 0;
     const bool in_range = value.is_number() && value.get<double>() >= 0 && value.get<double>() <= 1e9;
     if (example.is_number() ? !in_range || (example.is_number_integer() && !whole) : value.type() != example.type()) {
@@ -57,13 +68,18 @@ void overlay(Json& recipe, const Json& changes) {
   }
 }
 
+/// The value is read as the kind that its key takes.
 Json parse_setting(const std::string& setting) {
   const size_t equals = setting.find('=');
   if (equals == std::string::npos) refuse("a setting is KEY=VALUE, not '{}'", setting);
+  const std::string key = parse_name(setting.substr(0, equals), "the key of a setting");
   const std::string text = setting.substr(equals + 1);
-  const Json value = Json::parse(lower_case(text.starts_with('.') ? "0" + text : text.substr(0, 100)), nullptr,
-                                 /*allow_exceptions=*/false);
-  return {{setting.substr(0, equals), value.is_primitive() && !value.is_discarded() ? value : Json(text)}};
+  const std::string what = "recipe key " + key;
+  if (example_of(key).is_number()) return {{key, parse_number(text, what)}};
+  if (example_of(key).is_boolean()) return {{key, parse_switch(text, what)}};
+  const bool quoted = text.size() >= 2 && text.front() == '"' && text.back() == '"';
+  const std::string name = quoted ? text.substr(1, text.size() - 2) : text;
+  return {{key, name.empty() ? name : parse_name(name, what)}};
 }
 
 void check(const Recipe& recipe) {
@@ -78,7 +94,7 @@ void check(const Recipe& recipe) {
   if (recipe.length < 2) refuse("recipe key length takes 2 or more");
   if (recipe.power_iterations > 1000) refuse("recipe key power_iterations is at most 1000");
   if (recipe.extra_samples > 1000) refuse("recipe key extra_samples is at most 1000");
-  if (recipe.rotate && recipe.fold) refuse("recipe keys rotate and fold exclude each other; add --set fold=false");
+  if (recipe.rotate && recipe.fold) refuse("recipe keys rotate and fold exclude each other");
 }
 
 double trust(int64_t tokens, int64_t width) {
@@ -101,19 +117,24 @@ SolverOptions Recipe::solver_options(int64_t seen_tokens, int64_t width, uint64_
 
 double Recipe::trusted_aim(int64_t seen_tokens, int64_t width) const { return aim * trust(seen_tokens, width); }
 
-Recipe load_recipe(const std::string& name_or_file, const std::vector<std::string>& settings) {
-  Json keys = built_in("default");
+Recipe load_recipe(const std::string& name_or_file, const std::vector<std::string>& settings, const Implied& implied) {
   const bool is_file =
       !built_in_recipes().contains(lower_case(name_or_file)) && name_or_file.find_first_of("./") != std::string::npos;
-  Json changes = is_file ? parse_json(read_file(name_or_file), name_or_file) : built_in(name_or_file);
+  Json changes =
+      is_file ? parse_json(read_file(name_or_file, kMostRecipeBytes), name_or_file) : changes_of(name_or_file);
   if (!changes.is_object()) refuse("the recipe {} is not a JSON object", name_or_file);
+  Json named = Json::object();
   if (changes.contains("base")) {
     if (!changes["base"].is_string()) refuse("recipe key base takes the name of a built-in recipe");
-    overlay(keys, built_in(changes["base"]));
+    overlay(named, changes_of(changes["base"]));
     changes.erase("base");
   }
-  overlay(keys, changes);
-  for (const std::string& setting : settings) overlay(keys, parse_setting(setting));
+  overlay(named, changes);
+  for (const std::string& setting : settings) overlay(named, parse_setting(setting));
+  Json keys = built_in("default");
+  keys["fold"] = implied.fold && !named.value("rotate", false);
+  keys["signed_scales"] = implied.signed_scales;
+  keys.update(named);
   auto recipe = keys.get<Recipe>();
   recipe.name = is_file ? fs::path(name_or_file).stem().string() : lower_case(name_or_file);
   check(recipe);

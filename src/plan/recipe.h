@@ -34,6 +34,7 @@ struct Recipe {
   double aim = 0;
   bool two_sided = false;
   double row_shrinkage = 0;
+  double tolerance = 0;
 
   bool low_rank = false;
   int power_iterations = 0;
@@ -48,7 +49,14 @@ struct Recipe {
   double trusted_aim(int64_t seen_tokens, int64_t width) const;
 };
 
+/// What the job decides for the keys that neither a recipe nor a setting names.
+struct Implied {
+  bool fold = false;
+  bool signed_scales = true;
+};
+
 /// A built-in recipe or a JSON file, with KEY=VALUE settings over it. Refuses unknown keys and values out of range.
-Recipe load_recipe(const std::string& name_or_file, const std::vector<std::string>& settings);
+Recipe load_recipe(const std::string& name_or_file, const std::vector<std::string>& settings,
+                   const Implied& implied = {});
 
 }  // namespace chmc

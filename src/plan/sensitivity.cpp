@@ -8,6 +8,7 @@
 
 #include "base/random.h"
 #include "base/workers.h"
+#include "calibration/sealed.h"
 #include "calibration/stored_statistics.h"
 
 namespace chmc {
@@ -16,7 +17,21 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EntropyForecast, rank, bytes, first_log_loss)
 
 namespace {
 
-constexpr const char* kSummaryFile = "summary.json";
+constexpr const char* kSummaryFile = "summary";
+
+/// The JSON text of a folder's summary; empty unless all its files are intact.
+std::string kept_summary(const fs::path& folder) {
+  const std::optional<SafetensorsReader> file = open_sealed(folder / kSummaryFile);
+  if (!file) return {};
+  const Tensor bytes = file->read("json");
+  std::string text(static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes());
+  const Json summary = Json::parse(text);
+  for (const auto& [name, entry] : summary.items()) {
+    const std::optional<SafetensorsReader> kept = open_sealed(folder / name);
+    if (!kept || seal_of(*kept) != entry.value("seal", "")) return {};
+  }
+  return text;
+}
 
 /// A text that repeats a few tokens says nothing of some matrices: over one repeated token, queries and keys have no
 /// effect, and would get no bits. Random tokens then stand in for it.
@@ -51,7 +66,7 @@ void record(const SharedEvidence& evidence, const Recipe& recipe, const Sensitiv
     summary[evidence.matrices[index].name] = summarise(task, recipe, options.forecasts);
     TensorMap kept{{"gradients", gradients}};
     if (is_table) add_statistics(kept, "", input);
-    save_tensors(folder / evidence.matrices[index].name, kept);
+    summary[evidence.matrices[index].name]["seal"] = save_sealed(folder / evidence.matrices[index].name, kept);
   }
 }
 
@@ -75,8 +90,8 @@ std::map<int64_t, double> exposures(const RoundingTask& task) {
 Sensitivities::Sensitivities(fs::path folder, const Model& model, const Tensor& tokens, const Recipe& recipe,
                              const SensitivityOptions& options)
     : folder_(std::move(folder)), device_(options.device) {
-  const fs::path summary_file = folder_ / kSummaryFile;
-  if (workers().all(fs::exists(summary_file))) {
+  std::string text = kept_summary(folder_);
+  if (workers().all(!text.empty())) {
     spdlog::info("reusing the sensitivities in {}", folder_.string());
   } else {
     fs::remove_all(folder_);
@@ -90,9 +105,10 @@ Sensitivities::Sensitivities(fs::path folder, const Model& model, const Tensor& 
                        .device = options.device},
                       folder_,
                       [&](const SharedEvidence& evidence) { record(evidence, recipe, options, folder_, summary); });
-    write_file(summary_file, summary.dump());
+    text = summary.dump();
+    save_sealed(folder_ / kSummaryFile, {{"json", at::from_blob(text.data(), {std::ssize(text)}, at::kByte)}});
   }
-  const Json summary = parse_json(workers().broadcast(read_file(summary_file)), summary_file.string());
+  const Json summary = Json::parse(workers().broadcast(text));
   for (const auto& [name, entry] : summary.items()) {
     Sensitivity& sensitivity = summaries_[name];
     if (entry.contains("forecast")) sensitivity.forecast = entry["forecast"].get<EntropyForecast>();
@@ -101,11 +117,11 @@ Sensitivities::Sensitivities(fs::path folder, const Model& model, const Tensor& 
 }
 
 Tensor Sensitivities::gradients(const TensorSpec& matrix) const {
-  return SafetensorsReader(folder_ / matrix.name).read("gradients").to(device_);
+  return reopen_sealed(folder_ / matrix.name).read("gradients").to(device_);
 }
 
 InputStatistics Sensitivities::table_input(const TensorSpec& table) const {
-  return read_statistics(SafetensorsReader(folder_ / table.name), "", device_);
+  return read_statistics(reopen_sealed(folder_ / table.name), "", device_);
 }
 
 }  // namespace chmc

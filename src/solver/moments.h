@@ -9,6 +9,7 @@ struct InputStatistics {
   Tensor covariance;  // [n, n] E[x x^T]
   Tensor mean;        // [n]
   int64_t tokens = 0;
+  Tensor tempered_away;  // [n]: what the diagonal lacks because some tokens count less; undefined if none do
 };
 
 /// Sums x x^T over tokens, computing only the upper triangle.

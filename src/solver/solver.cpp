@@ -63,6 +63,12 @@ Tensor balancing_scales(const Tensor& pivots, const Tensor& spread) {
   return (logs - logs.mean()).clamp(-kLogOfFurthest, kLogOfFurthest).exp();
 }
 
+Tensor never_amplifying(const Tensor& scales) {
+  constexpr double kLeastScale = 0.25;  // a lower one would push all else toward fp16's subnormal numbers
+  const Tensor bounded = scales.clamp_min(kLeastScale);
+  return bounded / bounded.min();
+}
+
 Tensor column_spread(const std::vector<Tensor>& matrices) {
   Tensor total = at::zeros({matrices.front().size(1)}, matrices.front().options());
   for (const Tensor& matrix : matrices) {

@@ -60,6 +60,9 @@ class Solver {
 /// geometric mean of 1. `spread` [columns] is from column_spread().
 Tensor balancing_scales(const Tensor& pivots, const Tensor& spread);
 
+/// The same proportions as far as they allow, with no scale below 1: dividing by these makes no activation larger.
+Tensor never_amplifying(const Tensor& scales);
+
 /// Each column's mean square over all the matrices, after their rows are brought to one length.
 Tensor column_spread(const std::vector<Tensor>& matrices);
 

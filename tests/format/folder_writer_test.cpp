@@ -98,6 +98,16 @@ TEST_F(FolderWriter, EachFamilyComesBackAndEachLayerIsInOneGroup) {
   }
 }
 
+// SGLang knows no members of these layers for most families.
+TEST_F(FolderWriter, TargetsAlsoMatchTheNamesOfFusedLayers) {
+  write_and_compare(stored(tiny_config()));
+  const Json settings = Json::parse(read_file(out_ / "config.json"))["quantization_config"];
+  for (const std::string layer : {"self_attn.qkv_proj", "mlp.gate_up_proj"}) {
+    EXPECT_THAT(grids_in_config(settings, "model.layers.0." + layer), testing::ElementsAre("int4-g64"));
+    EXPECT_THAT(grids_in_config(settings, "model.layers.1." + layer), testing::ElementsAre("int8-row"));
+  }
+}
+
 TEST_F(FolderWriter, ShardsKeepToTheirLimitAndTheSizeToItsBound) {
   const StoredModel model = stored(tiny_config("mixtral"));
   int64_t tensor_bytes = 0;
@@ -145,11 +155,12 @@ TEST_F(FolderWriter, TheCardGainsTheLossAndKeepsUsersTextInert) {
   model.record["calibration"] = "a`\n# <b>.txt";
   write_and_compare(model);
   EXPECT_THAT(read_file(out_ / "README.md"), Not(HasSubstr("KL")));
-  model.record["kl"] = 0.0625;
+  model.record.update({{"kl", 0.0625}, {"kl_error", 0.01}, {"kl_tokens", 61}, {"kl_text", "few.txt"}});
   folder_format({})->annotate(model, out_);
   EXPECT_THAT(read_file(out_ / "README.md"),
-              testing::AllOf(HasSubstr("base_model: \"org/name\"\n"), HasSubstr("`a' # <b>.txt`"), HasSubstr("0.0625"),
-                             HasSubstr("4.250"), HasSubstr(std::to_string(bytes_))));
+              testing::AllOf(HasSubstr("base_model: \"org/name\"\n"), HasSubstr("`a' # <b>.txt`"),
+                             HasSubstr("0.0625 ± 0.01 nats per token, on 61 tokens of `few.txt`"), HasSubstr("4.250"),
+                             HasSubstr(std::to_string(bytes_))));
 }
 
 TEST(FolderFormat, OffersGroupsThatDivideEachGpusShare) {

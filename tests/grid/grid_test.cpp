@@ -56,6 +56,7 @@ TEST_P(EveryGrid, RoundsAlikeOnCuda) {
 INSTANTIATE_TEST_SUITE_P(Grids, EveryGrid,
                          testing::Values(GridCase{"int2-g32", 2}, GridCase{"int3-g64", 3}, GridCase{"int4-g128", 4},
                                          GridCase{"int4-g256", 4}, GridCase{"int4-row", 4}, GridCase{"int8-g32", 8},
+                                         GridCase{"int4-g64-zp", 4}, GridCase{"int3-row-zp", 3},
                                          GridCase{"ragged4-g96", 4}, GridCase{"column4-g128", 4},
                                          GridCase{"lloyd4-g128", 4}, GridCase{"Q4_0", 4}, GridCase{"Q5_1", 5},
                                          GridCase{"IQ4_NL", 4}, GridCase{"IQ4_XS", 4}, GridCase{"Q2_K", 2},
@@ -70,6 +71,18 @@ TEST(Grid, IsFoundInAnyCaseOrRefusedWithTheNearest) {
   EXPECT_EQ(find_grid("q4_k")->name(), "Q4_K");
   EXPECT_THAT([] { find_grid("int4-h64"); }, test::refuses("did you mean 'int4-g64'"));
   EXPECT_THAT([] { find_grid("int9-g64"); }, test::refuses("from 2 to 8"));
+}
+
+RC_GTEST_PROP(IntGrid, HasOnlyPositiveScalesUnlessSignedOnesAreAllowed, (uint8_t seed)) {
+  const auto name = *rc::gen::element<std::string>("int4-g32", "int4-row", "int8-g64", "int4-g32-zp", "int2-g64-zp");
+  const at::ScalarType type = seed % 2 == 0 ? at::kHalf : at::kBFloat16;
+  // Rows of one sign, of zeros, and too faint for a scale.
+  const Tensor weights = (Random(seed).normal({5, 64}) + at::tensor({0.0F, 9.0F, -9.0F, 0.0F, 0.0F}).unsqueeze(1)) *
+                         at::tensor({1.0F, 1.0F, 1.0F, 0.0F, 1e-30F}).unsqueeze(1);
+  const Encoded encoded = nearest(weights, *find_grid(name, type, {.signed_scales = false}));
+  RC_ASSERT(to_number(encoded.parts.at("scale").min()) > 0);
+  RC_ASSERT(to_number((decode(encoded) - weights).norm() / weights.norm()) < 0.2);
+  RC_ASSERT(to_number(decode(encoded).slice(0, 3).abs().max()) < 1e-20);
 }
 
 TEST(LloydMax, GivesThePublishedLevels) {

@@ -177,6 +177,9 @@ VARIANTS = {
     "kept-layers": ("llama", {}, ["--bits", 4, "--group", 32, "--layer", r"layers\.0\.mlp=keep"]),
     "finer-experts": ("mixtral", {}, ["--bits", 4, "--layer", "experts=int8-row", "--layer", "lm_head=int4-g32"]),
     "only-experts": ("qwen3_moe", {}, ["--bits", 4, "--group", 0, "--layer", "self_attn=keep"]),
+    "no-zero-points": ("llama", {}, ["--bpw", 4.5, "--zero-points=false"]),
+    "odd-zero-points": ("llama", {"intermediate_size": 171}, ["--bits", 3, "--zero-points"]),
+    "zero-points-beside-experts": ("mixtral", {}, ["--bits", 4, "--zero-points"]),
     "three-bits": ("llama", {}, ["--bits", 3, "--group", 32]),
     "odd-width": ("llama", {"intermediate_size": 171, "mlp_bias": True}, ["--bpw", 5]),
 }
@@ -190,6 +193,16 @@ def test_folder_variants_load(name, our_logits, quantize, tmp_path):
     )
     output = quantize(model, "out", "--recipe", "fast", *options)
     assert_same(our_logits(output), transformers_logits(output))
+
+
+def test_a_default_folder_has_positive_scales_and_the_originals_norms(quantize, tmp_path):
+    model = save_checkpoint(tmp_path / "model", tiny_config("qwen2"), torch.bfloat16)
+    original = load_file(model / "model.safetensors")
+    stored = load_file(quantize(model, "out") / "model.safetensors")
+    scales = [tensor for name, tensor in stored.items() if name.endswith("_scale")]
+    assert len(scales) == 14
+    assert all((scale > 0).all() for scale in scales)
+    assert all(stored[name].equal(tensor) for name, tensor in original.items() if tensor.ndim == 1)
 
 
 def test_dense_experts_beside_packed_layers_are_refused(quantize, tmp_path):

@@ -119,7 +119,7 @@ def test_a_mount_point_can_be_the_output():
     Path("root/out").mkdir(parents=True)
     with_own_mounts(
         "mount --bind root root; mount -o remount,bind,ro root; mount --bind disk root/out;"
-        f"{QUANTIZE} -o root/out --work-dir work; {QUANTIZE} -o root/out --work-dir work --force"
+        f"{QUANTIZE} -o root/out; {QUANTIZE} -o root/out --force"
     )
     run(f"{QUANTIZE} -o plain")
     assert names_in("disk") == {"lost+found", *names_in("plain")}

@@ -327,6 +327,7 @@ def test_pythons_infinity_is_read(model, tmp_path):
     export(model, tmp_path / "model.gguf")
     out = export(quantize(model, tmp_path / "model.chmc", "--bpw", "8"), tmp_path / "out")
     assert json.loads((out / "tokenizer_config.json").read_text())["model_max_length"] == math.inf
+    assert json.loads((out / "config.json").read_text())["time_step_limit"][1] == math.inf
     edit(model / "config.json", rms_norm_eps=math.nan)
     assert "rms_norm_eps is nan" in refusal(model, tmp_path / "refused")
 

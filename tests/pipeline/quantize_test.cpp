@@ -27,12 +27,10 @@ std::set<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
-/// Asks the run to stop once it has rounded that many sublayers.
-void stop_after(int64_t sublayers, const QuantizeOptions& options) {
-  const Listening listening([&](std::string_view stage, int64_t done, int64_t /*total*/) {
-    if (stage == "quantizing" && done == sublayers) request_stop();
-  });
-  EXPECT_THROW(quantize(options), Interrupted);
+double first_norms_change(const Workbench& bench, const std::string& output) {
+  const Model model = open_model(bench.model());
+  const TensorSpec& norm = model.architecture.sublayers[0].norm.weight;
+  return to_number((open_model(output).read(norm) - model.read(norm)).abs().max());
 }
 
 class Families : public testing::TestWithParam<std::string> {};
@@ -50,12 +48,68 @@ TEST_P(Families, FoldingLeavesTheFunctionUnchanged) {
   const char* packed = GetParam() == "gpt2" ? "out.chmc" : "out";  // A folder cannot hold GPT-2 rounded.
   for (const auto& [output, recipe] : {std::pair(packed, "default"), {"out.gguf", "fast"}}) {
     const bool gguf = std::string_view(output).ends_with("gguf");
-    const QuantizeResult result = quantize(bench.options(output, {.type = gguf ? "Q8_0" : "int8-g32"}, recipe));
+    QuantizeOptions options = bench.options(output, {.type = gguf ? "Q8_0" : "int8-g32"}, recipe);
+    options.settings = {"tolerance=0"};  // A wrong fold would otherwise be redone without.
+    options.rescale = true;
+    const QuantizeResult result = quantize(options);
     EXPECT_LT(bench.logit_error(result.output), 0.03) << output;
-    const Model model = open_model(bench.model());
-    const TensorSpec& norm = model.architecture.sublayers[0].norm.weight;
-    EXPECT_GT(to_number((open_model(result.output).read(norm) - model.read(norm)).abs().max()), 0.1) << output;
+    EXPECT_GT(first_norms_change(bench, result.output), 0.1) << output;
   }
+}
+
+TEST_P(Families, KeepTheOriginalsBasisByDefault) {
+  Json config = tiny_config(GetParam());
+  if (GetParam() == "mistral") config["sliding_window"] = nullptr;
+  const Workbench bench(config);
+  const Model original = open_model(bench.model());
+  for (const char* output : {GetParam() == "gpt2" ? "out.chmc" : "out", "out.gguf"}) {
+    const bool gguf = std::string_view(output).ends_with("gguf");
+    const Model stored =
+        open_model(quantize(bench.options(output, {.type = gguf ? "Q8_0" : "int8-g32"}, "fast")).output);
+    for (const TensorSpec& spec : original.architecture.tensors()) {
+      const Tensor wanted = original.read(spec).to(at::kFloat);
+      EXPECT_LE(to_number((stored.read(spec) - wanted).norm() / wanted.norm()), spec.shape.size() == 2 ? 0.02 : 0)
+          << spec.name;
+    }
+  }
+}
+
+TEST(Basis, ARecipeThatNamesFoldHasItsWay) {
+  const Workbench bench;
+  write_file(bench / "folds.json", R"({"base": "fast", "fold": true})");
+  write_file(bench / "silent.json", R"({"base": "default"})");
+  const auto folds = [&](const std::string& recipe, const std::vector<std::string>& settings, bool rescale) {
+    QuantizeOptions options = bench.options("out", {.bits = 4}, recipe);
+    options.settings = settings;
+    options.rescale = rescale;
+    const bool changed = first_norms_change(bench, quantize(options).output) > 0;
+    EXPECT_EQ(read_file(bench / "out/README.md").find("LoRA") != std::string::npos, changed);
+    return changed;
+  };
+  EXPECT_TRUE(folds(bench / "folds.json", {}, false));
+  EXPECT_TRUE(folds("fast", {"fold=true"}, false));
+  EXPECT_FALSE(folds("fast", {"fold=false"}, true));
+  EXPECT_FALSE(folds(bench / "silent.json", {}, false));
+  EXPECT_TRUE(folds(bench / "silent.json", {}, true));
+}
+
+// Calibration sees only printable bytes. The unit that they leave idle gets the smallest scale.
+TEST(Basis, FoldsMakeNoActivationOfAnFp16ModelLarger) {
+  const Workbench bench(tiny_config_with({{"num_hidden_layers", 1}}), at::kHalf);
+  bench.alter("up_proj", [](const Tensor& weights) { weights[5].mul_(1e-3); });
+  QuantizeOptions options = bench.options("out", {.bits = 8}, "fast");
+  options.rescale = true;
+  const auto peaks = [](const Model& model) {
+    std::vector<Tensor> all;
+    const Hooks hooks{.on_linear = [&](const TensorSpec&, const Tensor& input, const Tensor&) {
+      all.push_back(input.flatten(0, -2).abs().amax(0));
+    }};
+    run_decoder(model, {at::arange(256, at::kLong).view({2, -1})}, at::kCPU, hooks);
+    return at::cat(all);
+  };
+  const Tensor growth = peaks(open_model(quantize(options).output)) / peaks(open_model(bench.model()));
+  EXPECT_LT(to_number(growth.max()), 1.1);
+  EXPECT_LT(to_number(growth.min()), 0.5) << "it folds all the same";
 }
 
 class Runs : public testing::TestWithParam<std::string> {
@@ -133,8 +187,10 @@ TEST_P(Runs, ASecondSizeOfFastReusesWhateverCovariancesAreLeft) {
   stop_after(2, options_);
   fs::remove(kept / "3");
   EXPECT_TRUE(gives(wanted)) << "the stream catches up, from a bookmark that it had not reached";
+  fs::create_hard_link(kept / "1", bench_ / "link");
   fs::copy_file(kept / "1", kept / "3", fs::copy_options::overwrite_existing);
-  EXPECT_FALSE(gives(wanted)) << "they are read, not gathered again";
+  EXPECT_TRUE(gives(wanted)) << "one file in place of another is not trusted";
+  EXPECT_TRUE(fs::equivalent(kept / "1", bench_ / "link")) << "the others are read, not gathered again";
 }
 
 TEST_P(Runs, TheReportScoresWhatIsStored) {
@@ -148,6 +204,10 @@ TEST_P(Runs, TheReportScoresWhatIsStored) {
                                      .runtime = options_.runtime});
   EXPECT_GT(again.comparison->kl.value, 0);
   EXPECT_EQ(result.report->comparison->kl.value, again.comparison->kl.value);
+  if (GetParam() != "out") return;
+  EXPECT_THAT(read_file(bench_ / "out/README.md"),
+              testing::HasSubstr(fmt::format("± {:.2g} nats per token, on {} tokens of `held-out.txt`",
+                                             again.comparison->kl.error, again.tokens)));
 }
 
 TEST_P(Runs, ExportKeepsTheStoredValues) {
@@ -161,6 +221,13 @@ TEST(Quantize, NoticesEachChangeSinceAnUnfinishedRun) {
   QuantizeOptions options = bench.options("out", {.bpw = 5}, "fast");
   const std::map<std::string, std::function<void()>> changes{
       {"weights", [&] { bench.alter("layers.0.mlp.up_proj", [](const Tensor& weights) { weights.neg_(); }); }},
+      {"weights, under the same date",
+       [&] {
+         const fs::path file = fs::path(bench.model()) / "model.safetensors";
+         const auto date = fs::last_write_time(file);
+         bench.alter("layers.0.mlp.down_proj", [](const Tensor& weights) { weights.neg_(); });
+         fs::last_write_time(file, date);
+       }},
       {"text", [&] { write_file(bench.text(), read_file(bench.text()).replace(0, 5, "other")); }},
       {"recipe", [&] { options.settings = {"damping=0.1"}; }},
       {"size", [&] { options.size.bpw = 7; }},

@@ -160,6 +160,7 @@ TEST(Plan, MeasuredIsTheOneThatQuantizeUses) {
 TEST(Plan, BitsAndGroupGiveOneGrid) {
   EXPECT_THAT(first_grids(smol_plan({.bits = 4})), Each("int4-g64"));
   EXPECT_DOUBLE_EQ(smol_plan({.bits = 4, .group = 32}).bpw, 4.5);
+  EXPECT_DOUBLE_EQ(smol_plan({.bits = 4, .group = 32, .zero_points = true}).bpw, 4.625);
   EXPECT_THAT(first_grids(smol_plan({.bits = 8, .group = 0})), Each("int8-row"));
   EXPECT_THAT([] { smol_plan({.bits = 4, .group = 128}); }, refuses("fit every layer are: 16, 32, 64"));
 }
@@ -195,9 +196,65 @@ TEST(Plan, GroupsSurviveTensorParallelism) {
     size.tensor_parallel = 4;
     return first_grids(plan_of(shape, {.size = size}));
   };
-  EXPECT_EQ(split({.bpw = 4.5})[6], "int4-g32");  // 96 columns for each GPU
+  EXPECT_EQ(split({.bpw = 4.625})[6], "int4-g32-zp");  // 96 columns for each GPU
+  EXPECT_EQ(split({.bpw = 4.5, .zero_points = false})[6], "int4-g32");
   EXPECT_THAT(split({.bits = 4}), Each("int4-g32"));
   EXPECT_THAT([&] { split({.bits = 4, .group = 128}); }, refuses("over 4 GPUs"));
+}
+
+std::vector<std::string> all_grids(const Sizes& sizes) {
+  std::vector<std::string> grids;
+  for (const auto* layers : {&sizes.layers, &sizes.tables}) {
+    for (const Layer& layer : *layers) grids.push_back(layer.grid);
+  }
+  return grids;
+}
+
+TEST(Plan, AFourBitFolderHasNoWiderLayerHoweverMuchOneMatters) {
+  const Workbench bench(tiny_config_with({{"hidden_size", 256}, {"head_dim", 8}, {"intermediate_size", 1024}}));
+  bench.alter("down_proj", [](const Tensor& weights) { weights.mul_(1e-3); });
+  const auto grids = [&](const SizeOptions& size) {
+    return all_grids(plan_sizes(bench.options("", size, "fast"), "hf", /*measure=*/true));
+  };
+  EXPECT_THAT(grids({}), Each(StartsWith("int4")));
+  EXPECT_THAT(grids({.bpw = 4.5}), Each(StartsWith("int4")));
+  EXPECT_THAT(grids({.bytes = 1'090'000}), Each(StartsWith("int4")));
+  EXPECT_THAT(grids({.bpw = 4.7}), testing::Contains(StartsWith("int8")));
+}
+
+// The widths of Qwen3-30B-A3B.
+TEST(Plan, ExpertsAlwaysHaveGroups) {
+  Json config = tiny_config("qwen3_moe");
+  config.update(shaped(2048, 32, 4, 6144, 1));
+  config.update({{"head_dim", 128}, {"moe_intermediate_size", 768}, {"num_experts", 32}});
+  const auto experts_grid = [&](const SizeOptions& size) { return plan_of(config, {.size = size}).layers.back().grid; };
+  EXPECT_EQ(experts_grid({.tensor_parallel = 8}), "int4-g32");
+  EXPECT_EQ(experts_grid({.bpw = 4.13}), "int4-g128");
+  EXPECT_EQ(experts_grid({.bits = 4, .zero_points = true}), "int4-g128");
+  EXPECT_THAT([&] { experts_grid({.bpw = 4.1}); }, refuses("--bpw 4.11"));
+  EXPECT_THAT([&] { experts_grid({.tensor_parallel = 16}); }, refuses("lower --tensor-parallel"));
+}
+
+TEST(Plan, AnAmpleBudgetStopsAtEightToNineBits) {
+  const Workbench bench;
+  for (const auto& [output, recipe] :
+       {std::pair("out", "fast"), {"out.gguf", "fast"}, {"out.chmc", "fast"}, {"out.chmc", "study"}}) {
+    for (const SizeOptions& size : {SizeOptions{.bytes = 4'000'000'000}, {.bpw = 16}}) {
+      EXPECT_THAT(quantize(bench.options(output, size, recipe)).sizes.bpw,
+                  testing::AllOf(testing::Ge(8), testing::Le(9)))
+          << output << ", " << recipe;
+    }
+  }
+}
+
+TEST(Plan, AnotherToolsTypeIsAnsweredWithWhatTheFormatTakes) {
+  for (const std::string type : {"FP8", "AWQ", "W4A16", "nvfp4", "int4"}) {
+    for (const auto& [format, taken] : {std::pair("hf", "--bits 4"), {"gguf", "Q4_K_M"}, {"chmc", "trellis"}}) {
+      const auto plan = [&, name = format] { smol_plan({.type = type}, name); };
+      EXPECT_THAT(plan, refuses(taken));
+      EXPECT_THAT(plan, testing::Not(refuses("qjl")));
+    }
+  }
 }
 
 TEST(Plan, RefusesWishesThatCannotWork) {
@@ -213,6 +270,7 @@ TEST(Plan, RefusesWishesThatCannotWork) {
       {{.layers = {"query=keep"}}, "matches no layer"},
       {{.layers = {"q_proj=int4-g6r"}}, "did you mean 'int4-g64'"},
       {{.layers = {"mlp=keep"}}, "too small"},
+      {{.type = "int4-g64-zp", .zero_points = false}, "only for folders with zero points"},
       {{.tensor_parallel = 0}, "--tensor-parallel"},
       {{.tensor_parallel = 5}, "--tensor-parallel"}};
   for (const auto& one : cases) EXPECT_THAT([&] { smol_plan(one.first); }, refuses(one.second));
@@ -280,10 +338,12 @@ TEST(Recipe, MistakesAreRefusedWithTheNearestMatch) {
                                                  {"feedback=strikt", "did you mean 'strict'"},
                                                  {"damping", "KEY=VALUE"},
                                                  {"damping=-1", "damping takes a number"},
-                                                 {"damping=nan", "damping takes a number"},
-                                                 {"damping=1e999", "damping takes a number"},
+                                                 {"damping=nan", "damping takes a decimal number"},
+                                                 {"damping=1e999", "recipe key damping"},
                                                  {"power_iterations=1.5", "whole number"},
-                                                 {"fold=1", "fold takes a boolean"},
+                                                 {"damping=0,1", "damping"},
+                                                 {"damping=", "damping"},
+                                                 {"fold=maybe", "fold"},
                                                  {"candidates=7", "multiple of 8"}};
   for (const auto& one : cases) EXPECT_THAT([&] { load_recipe("default", {one.first}); }, refuses(one.second));
 }

@@ -274,8 +274,7 @@ TEST(CalibrationWindows, ComeFromSeveralFilesAsFromOne) {
   const CalibrationOptions options{
       .file = bench / "a.txt", .field = "body", .samples = 3, .length = 4, .more_files = {bench / "b.jsonl"}};
   EXPECT_EQ(spelt(plan_calibration(model, options, load_recipe("default", {})).given), "ABCDEF\n\nGHIJ");
-  EXPECT_THAT([] { check_standard_input({.calibration = {.file = "-", .more_files = {"-"}}}, 1); },
-              refuses("only one"));
+  EXPECT_THAT([] { check_texts({.calibration = {.file = "-", .more_files = {"-"}}}, 1); }, refuses("only one"));
 }
 
 TEST(Score, LeavesOutThePaddingThatOneModelLacks) {

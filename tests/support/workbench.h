@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fmt/format.h>
+#include <gtest/gtest.h>
 
 #include <functional>
 #include <map>
@@ -11,6 +12,7 @@
 #include "base/files.h"
 #include "base/product.h"
 #include "base/random.h"
+#include "chmc/error.h"
 #include "chmc/progress.h"
 #include "chmc/quantize.h"
 #include "format/open.h"
@@ -103,6 +105,14 @@ struct Listening {
   Listening(const Listening&) = delete;
   Listening& operator=(const Listening&) = delete;
 };
+
+/// Asks the run to stop once it has rounded that many sublayers.
+inline void stop_after(int64_t sublayers, const QuantizeOptions& options) {
+  const Listening listening([&](std::string_view stage, int64_t done, int64_t /*total*/) {
+    if (stage == "quantizing" && done == sublayers) request_stop();
+  });
+  EXPECT_THROW(quantize(options), Interrupted);
+}
 
 /// How often each stage of `job` began.
 inline std::map<std::string, int> stages_of(const std::function<void()>& job) {
