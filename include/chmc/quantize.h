@@ -19,9 +19,8 @@ struct SizeOptions {
   std::string type;                 // one grid by name, or a preset of llama.cpp
   std::vector<std::string> layers;  // REGEX=GRID or REGEX=keep; the last match holds
   int64_t tensor_parallel = 1;
-  int64_t split_bytes = 0;  // the most in one shard; 0 for the format's default
-  /// In a folder. If unset, the grids that the plan chooses have them, and those of `bits` do not.
-  std::optional<bool> zero_points;
+  int64_t split_bytes = 0;   // the most in one shard; 0 for the format's default
+  bool zero_points = false;  // a folder's groups each have one
 };
 
 struct CalibrationOptions {

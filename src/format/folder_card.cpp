@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <string>
 
+#include "base/digest.h"
 #include "base/files.h"
 #include "hub/hub.h"
 
@@ -52,14 +53,21 @@ std::string model_card(const Json& record, int64_t weight_bytes) {
   return card;
 }
 
+std::string last_line_for(std::string_view card) { return fmt::format("\n<!-- chmc {} -->\n", digest(card)); }
+
 }  // namespace
+
+bool is_unedited_card(std::string_view text) {
+  return text.ends_with(last_line_for(text.substr(0, text.size() - last_line_for("").size())));
+}
 
 void write_model_card(const Json& record, const fs::path& folder) {
   int64_t bytes = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (entry.path().extension() == ".safetensors") bytes += static_cast<int64_t>(entry.file_size());
   }
-  write_file(folder / "README.md", model_card(record, bytes));
+  const std::string card = model_card(record, bytes);
+  write_file(folder / "README.md", card + last_line_for(card));
 }
 
 }  // namespace chmc

@@ -48,7 +48,6 @@ class FolderFormat final : public Format {
   std::vector<std::string> menu(const Architecture& architecture, const TensorSpec& matrix) const override {
     std::vector<std::string> grids;
     if (!matrix.is_block_matrix() && matrix.role != Role::kHead) return grids;
-    if (rules_.zero_points && matrix.expert < 0) grids.emplace_back("int4-row");  // the smallest of all
     for (const int bits : {4, 8}) {
       const std::string_view suffix = rules_.zero_points && bits == 4 && matrix.expert < 0 ? kZeroPointSuffix : "";
       if (matrix.expert < 0) grids.push_back(fmt::format("int{}-row{}", bits, suffix));

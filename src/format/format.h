@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,8 @@ class Format {
   virtual bool holds(const std::string& grid) const = 0;
   /// Matrices with the same key must have the same grid.
   virtual std::string tie(const TensorSpec& matrix) const = 0;
+  /// The token that the runtime puts before every text, if it goes by something other than tokenizer.json.
+  virtual std::optional<int64_t> first_token(const Model& /*model*/) const { return std::nullopt; }
   /// The size of a tensor that stays dense.
   virtual int64_t dense_bytes(const Model& model, const TensorSpec& tensor) const = 0;
   /// A tight upper bound on what the weights' files hold besides the tensors' own bytes, whatever the grids.

@@ -40,6 +40,13 @@ class GgufFormat final : public Format {
 
   std::string tie(const TensorSpec& matrix) const override { return gguf_tensor_name(matrix); }
 
+  std::optional<int64_t> first_token(const Model& model) const override {
+    const GgufSettings all = settings(model);
+    const Json id = all.keys.value("tokenizer.ggml.bos_token_id", Json());
+    return all.keys.value("tokenizer.ggml.add_bos_token", false) && id.is_number() ? std::optional(id.get<int64_t>())
+                                                                                   : std::nullopt;
+  }
+
   int64_t dense_bytes(const Model& model, const TensorSpec& tensor) const override {
     return tensor.count() *
            static_cast<int64_t>(at::elementSize(is_gguf_matrix(tensor) ? model.float_type : at::kFloat));

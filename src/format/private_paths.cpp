@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cstdint>
 #include <optional>
@@ -48,6 +49,17 @@ bool holds_model_text(std::string_view key) {
          key == "added_tokens_decoder" || key == "stop_strings" || key == "response_schema";
 }
 
+/// An access token that a trainer or an old library saved with its arguments, or a file where a template would be.
+bool is_private_word(std::string_view key, const Json& value) {
+  constexpr auto kCredentials =
+      std::to_array<std::string_view>({"token", "auth_token", "use_auth_token", "hub_token", "push_to_hub_token",
+                                       "hf_token", "access_token", "api_key"});
+  if (!value.is_string()) return false;
+  const auto text = value.get<std::string_view>();
+  return std::ranges::count(kCredentials, key) > 0 ||
+         (key.ends_with("_template") && starts_with_path(text) && text.find('{') == std::string_view::npos);
+}
+
 bool is_path_setting(std::string_view key, const Json& value) {
   if (key.ends_with("name_or_path") || starts_with_path(key)) return true;
   if (!value.is_string()) return false;
@@ -68,8 +80,8 @@ bool remove_paths(Json& value) {
   Json kept = value.is_object() ? Json::object() : Json::array();
   for (const auto& item : value.items()) {
     const std::string key = value.is_object() ? item.key() : "";
-    if (!holds_model_text(key)) {
-      const bool dropped = is_path_setting(key, item.value());
+    if (const bool is_private = is_private_word(key, item.value()); is_private || !holds_model_text(key)) {
+      const bool dropped = is_private || is_path_setting(key, item.value());
       changed |= dropped || remove_paths(item.value());
       if (dropped) continue;
     }

@@ -6,6 +6,7 @@
 #include <array>
 #include <cctype>
 #include <optional>
+#include <regex>
 #include <set>
 #include <string>
 
@@ -65,13 +66,11 @@ std::set<std::string> weight_files(Snapshot& snapshot, const std::string& reposi
 
 /// LICENSE, License.txt, LICENSE-MODEL.md, MODEL_LICENSE and the like.
 bool is_legal_text(const fs::path& path) {
-  const std::string name = lower_case(path.string());
+  static const std::regex kName(
+      R"((licen[cs]e|model_license|notice|use_policy|copying)([-_.][a-z0-9]+([-.][0-9.]+)?)?(\.txt|\.md)?)");
   const std::string extension = lower_case(path.extension().string());
-  const auto opens = [&](std::string_view start) { return name.starts_with(start); };
-  constexpr auto kStarts =
-      std::to_array<std::string_view>({"license", "licence", "model_license", "notice", "use_policy", "copying"});
-  return !path.has_parent_path() && std::ranges::any_of(kStarts, opens) &&
-         (extension.empty() || extension == ".txt" || extension == ".md");
+  return (extension.empty() || extension == ".txt" || extension == ".md") &&
+         std::regex_match(lower_case(path.string()), kName);
 }
 
 void fetch_parts(Snapshot& snapshot, const std::string& repository, ModelParts parts) {

@@ -29,6 +29,13 @@ Json identify_model(const Job& job) {
   return {job.model.config, files, version_text(), job.device.str(), uses_fixed_point(job.device)};
 }
 
+/// With that token at the first position, which makes it the attention sink.
+Tensor opened(const Tensor& windows, std::optional<int64_t> first_token) {
+  Tensor tokens = windows.clone();
+  if (first_token) tokens.select(1, 0).fill_(*first_token);
+  return tokens;
+}
+
 }  // namespace
 
 Job::Job(QuantizeOptions user_options, FormatKind kind, ModelParts parts)
@@ -40,7 +47,7 @@ Job::Job(QuantizeOptions user_options, FormatKind kind, ModelParts parts)
       format(make_format(kind, {.tensor_parallel = options.size.tensor_parallel,
                                 .split_bytes = options.size.split_bytes,
                                 .pre_tokenizer = options.pre_tokenizer,
-                                .zero_points = options.size.zero_points.value_or(true)})),
+                                .zero_points = options.size.zero_points})),
       // Most mistakes can be refused before the weights are downloaded.
       model(open_model(options.model, fs::exists(options.model) ? parts : std::min(parts, ModelParts::kSideFiles))) {
   // A plan can be made from the config alone, but a GGUF file cannot.
@@ -69,6 +76,7 @@ void Job::prepare() {
                                    options.seed, options.calibration.data_seed.value_or(options.seed),
                                    needs_sensitivities(), options.report, options.report_text.empty()}),
                         "the model's config, the text or the options");
+  first_token = format->first_token(model);
   needs = estimate_needs(*this);
   model_identity = identify_model(*this);
 }
@@ -116,17 +124,18 @@ Tensor Job::samples(const WorkFolder& work, int64_t sequences, int64_t length, u
 }
 
 Tensor Job::calibration_tokens(const WorkFolder& work) const {
-  if (calibration.sampled == 0) return calibration.given;
+  if (calibration.sampled == 0) return opened(calibration.given, first_token);
   // The report samples with odd seeds.
   const uint64_t seed = 2 * options.calibration.data_seed.value_or(options.seed);
   const Tensor pieces = samples(work, calibration.pieces() * calibration.sampled, calibration.piece_length(), seed);
-  return at::cat({calibration.given, at::cat(pieces.chunk(calibration.pieces()), 1).slice(1, 0, calibration.length())});
+  const Tensor joined = at::cat(pieces.chunk(calibration.pieces()), 1).slice(1, 0, calibration.length());
+  return opened(at::cat({calibration.given, joined}), first_token);
 }
 
 Tensor Job::held_out_tokens(const WorkFolder& work) const {
-  if (calibration.held_out.defined()) return calibration.held_out;
-  return samples(work, kProbeSequences, std::min(kProbeLength, calibration.length()), ~options.seed,
-                 "sampling held-out text");
+  if (calibration.held_out.defined()) return opened(calibration.held_out, first_token);
+  const int64_t length = std::min(kProbeLength, calibration.length());
+  return opened(samples(work, kProbeSequences, length, ~options.seed, "sampling held-out text"), first_token);
 }
 
 std::optional<Sensitivities> Job::sensitivities(const WorkFolder& work, const Tensor& tokens) const {

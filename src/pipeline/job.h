@@ -55,6 +55,7 @@ struct Job {
   Model model;
   PlanRequest request;
   CalibrationPlan calibration;
+  std::optional<int64_t> first_token;  // see Format::first_token()
   Needs needs;
   Json model_identity;  // its contents, and the build and arithmetic that read them
 };

@@ -1,14 +1,13 @@
 #include "pipeline/old_model.h"
 
 #include <algorithm>
-#include <array>
 #include <regex>
 #include <set>
-#include <sstream>
 
 #include "base/check.h"
 #include "base/json.h"
 #include "base/suggest.h"
+#include "format/folder_card.h"
 #include "format/format.h"
 #include "hub/hub.h"
 
@@ -97,9 +96,8 @@ std::vector<fs::path> files_of_model_folder(const fs::path& folder) {
 }
 
 bool holds_model(const fs::path& folder) {
-  return fs::exists(folder / "config.json") && std::ranges::any_of(sorted_entries(folder), [](const fs::path& file) {
-           return file.extension() == ".safetensors" || is_weights_name(file.filename().string());
-         });
+  const auto is_weights = [](const fs::path& file) { return is_weights_name(file.filename().string()); };
+  return fs::is_regular_file(folder / "config.json") && std::ranges::any_of(sorted_entries(folder), is_weights);
 }
 
 std::vector<fs::path> visible_entries(const fs::path& folder) {
@@ -118,20 +116,10 @@ bool is_document(const fs::path& file) {
 CardAuthor card_author(const fs::path& card) {
   constexpr std::string_view kSignature = "Made with chmc, in the compressed-tensors format";
   constexpr uintmax_t kLongestCard = 1 << 20;
-  static constexpr auto kOpenings =
-      std::to_array<std::string_view>({"---", "library_name: ", "pipeline_tag: ", "tags: [compressed-tensors, chmc]",
-                                       "base_model: ", "base_model_relation: ", "# `", kSignature,
-                                       "- Recipe: ", "- Calibration: ", "- Weights: ", "- Bits per weight",
-                                       "- KL divergence", "Scales are folded between its layers"});
   if (!fs::is_regular_file(card) || fs::file_size(card) > kLongestCard) return CardAuthor::kPerson;
   const std::string text = read_file(card);
   if (text.find(kSignature) == std::string::npos) return CardAuthor::kPerson;
-  std::istringstream lines(text);
-  for (std::string line; std::getline(lines, line);) {
-    const auto opens = [&](std::string_view opening) { return line.starts_with(opening); };
-    if (!line.empty() && std::ranges::none_of(kOpenings, opens)) return CardAuthor::kBoth;
-  }
-  return CardAuthor::kChmc;
+  return is_unedited_card(text) ? CardAuthor::kChmc : CardAuthor::kBoth;
 }
 
 }  // namespace chmc

@@ -11,6 +11,7 @@
 #include "format/open.h"
 #include "pipeline/destination.h"
 #include "pipeline/needs.h"
+#include "pipeline/output_place.h"
 #include "pipeline/rounding_pass.h"
 #include "scoring/score.h"
 
@@ -31,6 +32,14 @@ fs::path work_path_of(const QuantizeOptions& options, const Destination& destina
   return workers().count > 1 ? fs::path(options.work_folder) / ("worker" + share) : fs::path(options.work_folder);
 }
 
+/// A folder of texts is read whole, so a rerun would find these files in it.
+void check_outside_texts(const fs::path& written, const QuantizeOptions& options) {
+  for (const fs::path& text : text_paths(options)) {
+    if (fs::is_directory(text) && lies_within(fs::weakly_canonical(fs::absolute(written)), fs::canonical(text)))
+      refuse("{} would be read as text; write it outside the folder {}", written.string(), text.string());
+  }
+}
+
 /// A job with its output's place, and everything checked that needs no weights.
 struct CheckedRun {
   CheckedRun(const QuantizeOptions& options, ModelParts parts)
@@ -38,6 +47,8 @@ struct CheckedRun {
       : job(options, format_kind(Destination(options.output, options.force, input_paths(options)).path()), parts),
         destination(options.output, options.force, paths_of(job.model, options.model)),
         work_path(work_path_of(options, destination)) {
+    check_outside_texts(destination.path(), options);
+    check_outside_texts(work_path, options);
     job.prepare();
     if (workers().leads() && options.report && !options.report_text.empty()) {
       report_windows = report_text_windows(job.model, options);

@@ -69,7 +69,7 @@ class Chooser {
     if (*size_.bits < 2 || *size_.bits > 8) refuse("--bits must be from 2 to 8");
     const int64_t group = size_.group ? *size_.group : default_group(spec);
     return fmt::format("int{}-{}{}", *size_.bits, group > 0 ? fmt::format("g{}", group) : "row",
-                       size_.zero_points == true && spec.expert < 0 ? kZeroPointSuffix : "");
+                       size_.zero_points && spec.expert < 0 ? kZeroPointSuffix : "");
   }
 
   /// Where the budget does not cover the embedding and the head, GGUF has them at 6 to 8 bits.
@@ -112,8 +112,7 @@ class Chooser {
     GridPtr grid = find(name);
     if (!format_.holds(grid->name())) refuse("this format cannot hold the grid {}; {}", grid->name(), grids_taken());
     if (grid->name().ends_with(kZeroPointSuffix)) {
-      if (kind_ != FormatKind::kFolder || size_.zero_points == false)
-        refuse("the grid {} is only for folders with zero points", grid->name());
+      if (!size_.zero_points) refuse("the grid {} needs --zero-points, which is for folders", grid->name());
       if (spec.expert >= 0) refuse("transformers reads no zero points for experts, so they cannot be {}", grid->name());
     }
     return grid;

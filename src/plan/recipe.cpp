@@ -45,9 +45,6 @@ const auto& look_up(std::string_view kind, const Map& known, const std::string& 
 
 Json built_in(const std::string& name) { return Json::parse(look_up("recipe", built_in_recipes(), name)); }
 
-/// What a built-in recipe changes of the defaults.
-Json changes_of(const std::string& name) { return lower_case(name) == "default" ? Json::object() : built_in(name); }
-
 const Json& example_of(const std::string& key) {
   static const Json defaults = built_in("default");
   return look_up("recipe key", defaults.get_ref<const Json::object_t&>(), key);
@@ -56,7 +53,8 @@ const Json& example_of(const std::string& key) {
 /// Sets keys of `recipe`, each to a value of the kind that configs/default.json gives it.
 void overlay(Json& recipe, const Json& changes) {
   for (const auto& [key, value] : changes.items()) {
-    const Json& example = example_of(key);
+    // A switch that is null by default is left to the job.
+    const Json example = example_of(key).is_null() && !value.is_null() ? Json(false) : example_of(key);
     const bool whole = value.is_number() && std::fmod(value.get<double>(), 1) == 0;
     const bool in_range = value.is_number() && value.get<double>() >= 0 && value.get<double>() <= 1e9;
     if (example.is_number() ? !in_range || (example.is_number_integer() && !whole) : value.type() != example.type()) {
@@ -75,8 +73,9 @@ Json parse_setting(const std::string& setting) {
   const std::string key = parse_name(setting.substr(0, equals), "the key of a setting");
   const std::string text = setting.substr(equals + 1);
   const std::string what = "recipe key " + key;
+  if (example_of(key).is_number_integer()) return {{key, parse_whole_number(text, what)}};
   if (example_of(key).is_number()) return {{key, parse_number(text, what)}};
-  if (example_of(key).is_boolean()) return {{key, parse_switch(text, what)}};
+  if (!example_of(key).is_string()) return {{key, parse_switch(text, what)}};
   const bool quoted = text.size() >= 2 && text.front() == '"' && text.back() == '"';
   const std::string name = quoted ? text.substr(1, text.size() - 2) : text;
   return {{key, name.empty() ? name : parse_name(name, what)}};
@@ -120,21 +119,18 @@ double Recipe::trusted_aim(int64_t seen_tokens, int64_t width) const { return ai
 Recipe load_recipe(const std::string& name_or_file, const std::vector<std::string>& settings, const Implied& implied) {
   const bool is_file =
       !built_in_recipes().contains(lower_case(name_or_file)) && name_or_file.find_first_of("./") != std::string::npos;
-  Json changes =
-      is_file ? parse_json(read_file(name_or_file, kMostRecipeBytes), name_or_file) : changes_of(name_or_file);
+  Json changes = is_file ? parse_json(read_file(name_or_file, kMostRecipeBytes), name_or_file) : built_in(name_or_file);
   if (!changes.is_object()) refuse("the recipe {} is not a JSON object", name_or_file);
-  Json named = Json::object();
+  Json keys = built_in("default");
   if (changes.contains("base")) {
     if (!changes["base"].is_string()) refuse("recipe key base takes the name of a built-in recipe");
-    overlay(named, changes_of(changes["base"]));
+    overlay(keys, built_in(changes["base"]));
     changes.erase("base");
   }
-  overlay(named, changes);
-  for (const std::string& setting : settings) overlay(named, parse_setting(setting));
-  Json keys = built_in("default");
-  keys["fold"] = implied.fold && !named.value("rotate", false);
-  keys["signed_scales"] = implied.signed_scales;
-  keys.update(named);
+  overlay(keys, changes);
+  for (const std::string& setting : settings) overlay(keys, parse_setting(setting));
+  if (keys["fold"].is_null()) keys["fold"] = implied.fold && keys["rotate"] == false;
+  if (keys["signed_scales"].is_null()) keys["signed_scales"] = implied.signed_scales;
   auto recipe = keys.get<Recipe>();
   recipe.name = is_file ? fs::path(name_or_file).stem().string() : lower_case(name_or_file);
   check(recipe);

@@ -49,7 +49,7 @@ struct Recipe {
   double trusted_aim(int64_t seen_tokens, int64_t width) const;
 };
 
-/// What the job decides for the keys that neither a recipe nor a setting names.
+/// What the job decides for the keys that are null, as they are by default.
 struct Implied {
   bool fold = false;
   bool signed_scales = true;

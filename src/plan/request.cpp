@@ -39,7 +39,7 @@ SizeOptions spelt_out(SizeOptions size, const Model& model, FormatKind kind, con
   if (given > 1) refuse("--bpw, --size, --bits and --type exclude each other");
   if (size.group && !size.bits) refuse("--group needs --bits");
   if (size.bpw && !(*size.bpw > 0 && *size.bpw <= 32)) refuse("--bpw must be above 0 and at most 32");
-  if (size.zero_points == true && kind != FormatKind::kFolder) refuse("--zero-points is for folders only");
+  if (size.zero_points && kind != FormatKind::kFolder) refuse("--zero-points is for folders only");
   if (size.bits && kind == FormatKind::kGguf) refuse("GGUF has types in place of --bits; use --type, such as Q4_0");
   if (given == 0 && recipe.bpw > 0) size.bpw = recipe.bpw;
   if (given == 0 && !size.bpw && recipe.grid.empty()) {
@@ -90,15 +90,15 @@ void set_budget(PlanRequest& request, const SizeOptions& size, bool named_by_use
 
 /// On a CPU and on Intel's GPUs vLLM takes only 4 bits, and a single wider layer keeps the whole folder from loading.
 /// So 8 bits enter the plan only with a budget beyond what the finest 4-bit grids take.
-void keep_to_four_bits(PlanRequest& request) {
-  constexpr double kFinestFourBits = 4.5;
+void keep_to_four_bits(PlanRequest& request, bool zero_points) {
+  const double finest_bits = zero_points ? 4.625 : 4.5;  // in groups of 32
   const auto is_wide = [](const GridPtr& grid) { return !grid->name().starts_with("int4"); };
   int64_t most = 0;
   for (const PlanItem& item : request.items) {
     if (!item.budgeted) continue;
     int64_t finest = least_bytes(item);
     for (const GridPtr& grid : item.choices) finest = std::max(finest, is_wide(grid) ? 0 : item.bytes_on(*grid));
-    most += std::max(finest, static_cast<int64_t>(kFinestFourBits * static_cast<double>(item.spec.count()) / 8));
+    most += std::max(finest, static_cast<int64_t>(finest_bits * static_cast<double>(item.spec.count()) / 8));
   }
   if (request.budget > most) return;
   for (PlanItem& item : request.items) {
@@ -137,7 +137,7 @@ PlanRequest make_request(const Model& model, FormatKind kind, const Format& form
   }
   choose_grids(request.items, model, kind, format, wishes, recipe);
   set_budget(request, wishes, /*named_by_user=*/size.bpw || size.bytes || !size.layers.empty());
-  if (kind == FormatKind::kFolder) keep_to_four_bits(request);
+  if (kind == FormatKind::kFolder) keep_to_four_bits(request, size.zero_points);
   if (recipe.gradient_tokens == 0 && (request.has_flexible() || request.rounds_tables())) {
     refuse("this output needs sensitivities, so the recipe key gradient_tokens must be above 0");
   }

@@ -177,7 +177,7 @@ VARIANTS = {
     "kept-layers": ("llama", {}, ["--bits", 4, "--group", 32, "--layer", r"layers\.0\.mlp=keep"]),
     "finer-experts": ("mixtral", {}, ["--bits", 4, "--layer", "experts=int8-row", "--layer", "lm_head=int4-g32"]),
     "only-experts": ("qwen3_moe", {}, ["--bits", 4, "--group", 0, "--layer", "self_attn=keep"]),
-    "no-zero-points": ("llama", {}, ["--bpw", 4.5, "--zero-points=false"]),
+    "zero-points": ("llama", {}, ["--bpw", 4.5, "--zero-points"]),
     "odd-zero-points": ("llama", {"intermediate_size": 171}, ["--bits", 3, "--zero-points"]),
     "zero-points-beside-experts": ("mixtral", {}, ["--bits", 4, "--zero-points"]),
     "three-bits": ("llama", {}, ["--bits", 3, "--group", 32]),

@@ -368,7 +368,10 @@ def test_no_private_path_is_published(model, tmp_path, through):
     edit(model / "config.json", _name_or_path="alice/run", training=training)
     words = {"chat_template": "Save it as /tmp/x.", "extra_special_tokens": ["/no/think"]}
     edit(model / "tokenizer_config.json", tokenizer_file="/home/alice/t.json", name_or_path="~/alice", **words)
-    edit(model / "generation_config.json", cache_dir="alice/cache")
+    edit(model / "generation_config.json", cache_dir="alice/cache", prompt_template="/home/alice/p.txt")
+    edit(model / "tokenizer_config.json", use_auth_token="hf_alice", token="hf_alice")
+    (model / "license_negotiation_notes.md").write_text("alice")
+    (model / "notices_for_team.txt").write_text("alice")
     (model / "tokenizer.model").write_bytes(sentencepiece_model(b"/home/alice/corpus.txt"))
     source = model
     if through == "gguf":

@@ -69,7 +69,7 @@ TEST_F(Replacing, KeepsWhatAPersonWrote) {
   EXPECT_EQ(read_file(out_ / "README.md"), "Mine");
   EXPECT_EQ(read_file(out_ / "LICENSE"), "the source's");
   EXPECT_EQ(read_file(out_ / "LICENSE.old"), "MIT");
-  EXPECT_EQ(card_author(out_ / "README.chmc.md"), CardAuthor::kChmc) << "every line of a fresh card is known";
+  EXPECT_EQ(card_author(out_ / "README.chmc.md"), CardAuthor::kChmc);
 
   const std::string card = read_file(out_ / "README.chmc.md");
   put({{"README.md", card + "Thanks to Anna.\n"}});
@@ -79,6 +79,21 @@ TEST_F(Replacing, KeepsWhatAPersonWrote) {
   EXPECT_FALSE(fs::exists(out_ / "README.chmc.md"));
   export_to("out");
   EXPECT_FALSE(fs::exists(out_ / "README.md")) << "the old model's figures";
+}
+
+TEST_F(Replacing, KeepsACardWhoseLineWasEdited) {
+  quantize_to("out");
+  std::string card = read_file(out_ / "README.md");
+  put({{"README.md", card.insert(card.find("- Recipe: ") + 10, "my favourite, ")}});
+  quantize_to("out");
+  EXPECT_EQ(read_file(out_ / "README.md.old"), card);
+}
+
+TEST_F(Replacing, TakesNoOtherProjectForAModel) {
+  put({{"config.json", "{}"}, {"embeddings.safetensors", "mine"}, {"vocab.json", "{}"}});
+  const auto before = contents_of(out_);
+  EXPECT_THROW(export_to("out"), InputError);
+  EXPECT_TRUE(contents_of(out_) == before);
 }
 
 TEST_F(Replacing, WritesThroughLinks) {

@@ -77,7 +77,7 @@ TEST_P(Families, KeepTheOriginalsBasisByDefault) {
 TEST(Basis, ARecipeThatNamesFoldHasItsWay) {
   const Workbench bench;
   write_file(bench / "folds.json", R"({"base": "fast", "fold": true})");
-  write_file(bench / "silent.json", R"({"base": "default"})");
+  write_file(bench / "silent.json", R"({"base": "default", "fold": null})");
   const auto folds = [&](const std::string& recipe, const std::vector<std::string>& settings, bool rescale) {
     QuantizeOptions options = bench.options("out", {.bits = 4}, recipe);
     options.settings = settings;
@@ -252,6 +252,27 @@ TEST(Quantize, JoinsEachSampledWindowFromSeveralTexts) {
   const Tensor texts = job.samples(work, 6, 129, 2 * options.seed);
   EXPECT_TRUE(windows[0].equal(at::cat({texts[0], texts[2], texts[4].slice(0, 0, 127)})));
   EXPECT_TRUE(windows[1].equal(at::cat({texts[1], texts[3], texts[5].slice(0, 0, 127)})));
+}
+
+TEST(Quantize, CalibratesOnTheFirstTokenThatLlamaCppWillAdd) {
+  const Workbench bench;
+  write_file(bench / "model/tokenizer_config.json", R"({"bos_token": "<|endoftext|>", "add_bos_token": true})");
+  const WorkFolder work(bench / "work");
+  for (const FormatKind kind : {FormatKind::kGguf, FormatKind::kFolder}) {
+    Job job(bench.options(""), kind, ModelParts::kEverything);
+    job.prepare();
+    for (const Tensor& tokens : {job.calibration_tokens(work), job.held_out_tokens(work)})
+      EXPECT_EQ((tokens.select(1, 0) == 256).all().item<bool>(), kind == FormatKind::kGguf);
+  }
+}
+
+TEST(Quantize, RefusesToWriteIntoAFolderOfTexts) {
+  const Workbench bench;
+  fs::create_directory(bench / "texts");
+  fs::copy_file(bench.text(), bench / "texts/a.txt");
+  QuantizeOptions options = bench.options("texts/out");
+  options.calibration.file = bench / "texts";
+  EXPECT_THAT([&] { quantize(options); }, refuses("would be read as text"));
 }
 
 TEST(Quantize, RefusesAWorkFolderThatIsInUse) {

@@ -196,8 +196,7 @@ TEST(Plan, GroupsSurviveTensorParallelism) {
     size.tensor_parallel = 4;
     return first_grids(plan_of(shape, {.size = size}));
   };
-  EXPECT_EQ(split({.bpw = 4.625})[6], "int4-g32-zp");  // 96 columns for each GPU
-  EXPECT_EQ(split({.bpw = 4.5, .zero_points = false})[6], "int4-g32");
+  EXPECT_EQ(split({.bpw = 4.5})[6], "int4-g32");  // 96 columns for each GPU
   EXPECT_THAT(split({.bits = 4}), Each("int4-g32"));
   EXPECT_THAT([&] { split({.bits = 4, .group = 128}); }, refuses("over 4 GPUs"));
 }
@@ -219,7 +218,8 @@ TEST(Plan, AFourBitFolderHasNoWiderLayerHoweverMuchOneMatters) {
   EXPECT_THAT(grids({}), Each(StartsWith("int4")));
   EXPECT_THAT(grids({.bpw = 4.5}), Each(StartsWith("int4")));
   EXPECT_THAT(grids({.bytes = 1'090'000}), Each(StartsWith("int4")));
-  EXPECT_THAT(grids({.bpw = 4.7}), testing::Contains(StartsWith("int8")));
+  EXPECT_THAT(grids({.bpw = 4.625, .zero_points = true}), Each(testing::EndsWith("-zp")));
+  EXPECT_THAT(grids({.bpw = 4.6}), testing::Contains(StartsWith("int8")));
 }
 
 // The widths of Qwen3-30B-A3B.
@@ -270,7 +270,7 @@ TEST(Plan, RefusesWishesThatCannotWork) {
       {{.layers = {"query=keep"}}, "matches no layer"},
       {{.layers = {"q_proj=int4-g6r"}}, "did you mean 'int4-g64'"},
       {{.layers = {"mlp=keep"}}, "too small"},
-      {{.type = "int4-g64-zp", .zero_points = false}, "only for folders with zero points"},
+      {{.type = "int4-g64-zp"}, "needs --zero-points"},
       {{.tensor_parallel = 0}, "--tensor-parallel"},
       {{.tensor_parallel = 5}, "--tensor-parallel"}};
   for (const auto& one : cases) EXPECT_THAT([&] { smol_plan(one.first); }, refuses(one.second));
@@ -343,6 +343,7 @@ TEST(Recipe, MistakesAreRefusedWithTheNearestMatch) {
                                                  {"power_iterations=1.5", "whole number"},
                                                  {"damping=0,1", "damping"},
                                                  {"damping=", "damping"},
+                                                 {"tokens=16.000", "tokens"},
                                                  {"fold=maybe", "fold"},
                                                  {"candidates=7", "multiple of 8"}};
   for (const auto& one : cases) EXPECT_THAT([&] { load_recipe("default", {one.first}); }, refuses(one.second));

@@ -11,7 +11,7 @@ void add_plan_options(Tool& tool, QuantizeOptions& options) {
   tool.option("--group", "G", size.group,
               "Its group; 0 for whole rows. Default: the first of 128, 64 and 32 that fits");
   tool.flag("--zero-points", size.zero_points,
-            "In a folder's groups; =false for none. Default: on, except with --bits");
+            "Give a folder's groups zero points: less loss, but a few runtimes refuse them");
   tool.option("--type", "NAME", size.type, "One GGUF type (Q4_K), or the size of a llama.cpp preset (Q4_K_M)");
   tool.option("--layer", "REGEX=GRID", size.layers, "Pin the matching layers to a grid, or to 'keep'; may be repeated");
   tool.option("--tensor-parallel", "N", size.tensor_parallel,

@@ -142,8 +142,7 @@ void Tool::size(const std::string& names, const std::function<void(int64_t)>& se
   add(names, "SIZE", /*repeats=*/false, read, help);
 }
 
-template <typename T>
-void Tool::flag(const std::string& names, T& value, const std::string& help) {
+void Tool::flag(const std::string& names, bool& value, const std::string& help) {
   const CLI::callback_t read_all = [&value, name = last_name(names)](const CLI::results_t& texts) {
     value = parse_switch(texts.front(), name);
     for (const std::string& text : texts) {
@@ -153,9 +152,6 @@ void Tool::flag(const std::string& names, T& value, const std::string& help) {
   };
   app_->add_option(names, read_all, help)->expected(0)->take_all()->group(section_);
 }
-
-template void Tool::flag(const std::string&, bool&, const std::string&);
-template void Tool::flag(const std::string&, std::optional<bool>&, const std::string&);
 
 void Tool::parse(int argc, char** argv) {
   std::vector<std::string> words = checked_arguments({argv + 1, argv + argc}, [&](const std::string& name) {

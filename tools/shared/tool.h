@@ -47,9 +47,7 @@ class Tool {
   void paths(const std::string& names, std::string& first, std::vector<std::string>& more, const std::string& help);
   /// A size as parse_size() takes it.
   void size(const std::string& names, const std::function<void(int64_t)>& set, const std::string& help);
-  /// For a bool, or an optional one.
-  template <typename T>
-  void flag(const std::string& names, T& value, const std::string& help);
+  void flag(const std::string& names, bool& value, const std::string& help);
 
   /// Parses, runs the job with progress on stderr, and prints. Returns the exit status: 0 done, 1 failed, 2 bad usage
   /// or input, 3 a limit missed, 130 interrupted.
