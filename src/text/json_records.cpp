@@ -201,9 +201,12 @@ class JsonRecordReader {
         // Of a list that is not wanted, one item stays for the refusal that names the fields.
         Json chat = read_items([&](Json item, const std::string& item_place) {
           Json one = Json::array({std::move(item)});
-          gave_records = gave_records || gives_records;
-          if (gives_records) records_.add(Json::object({{key, one}}), item_place);
-          if (!gives_records && !members.contains(key)) members[key] = std::move(one);
+          if (gives_records) {
+            gave_records = true;
+            records_.add(Json::object({{key, one}}), item_place);
+          } else {
+            members.emplace(key, std::move(one));
+          }
         });
         if (records_.done()) return;
         if (!chat.is_null()) members[key] = std::move(chat);
